@@ -1,0 +1,1 @@
+"""Types, settings and names that every other package shares."""

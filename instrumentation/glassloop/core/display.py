@@ -1,0 +1,51 @@
+"""How figures and untrusted text read, in the terminal and in the console alike."""
+
+import re
+
+# Control characters, and the marks that reorder text. Tabs and newlines are harmless.
+_INVISIBLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """Show control characters as symbols, so that a prompt cannot steer a terminal or hide text."""
+    return _INVISIBLE.sub(_symbol, text.replace("\r\n", "\n"))
+
+
+def _symbol(match: re.Match[str]) -> str:
+    code = ord(match[0])
+    return chr(0x2400 + code) if code < 0x20 else f"<U+{code:04X}>"
+
+
+def printable_json(document: str) -> str:
+    """Equal JSON, with the same characters escaped."""
+    return _INVISIBLE.sub(lambda match: f"\\u{ord(match[0]):04x}", document)
+
+
+def dollars(amount: float) -> str:
+    size = abs(amount)
+    digits = 2 if size >= 1 or size == 0 else 4 if size >= 0.001 else 6
+    return "<$0.000001" if 0 < size < 1e-6 else f"{'-' if amount < 0 else ''}${size:,.{digits}f}"
+
+
+def cost(amount: float, unpriced_calls: int = 0, estimated_calls: int = 0) -> str:
+    """A call with no known price never reads as free."""
+    if unpriced_calls and not amount:
+        return "unpriced"
+    return f"{'~' if estimated_calls else ''}{dollars(amount)}{' + unpriced' if unpriced_calls else ''}"
+
+
+def tokens(count: int, estimated_calls: int = 0) -> str:
+    return f"{'~' if estimated_calls else ''}{count:,}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 1:
+        return f"{seconds * 1000:.0f} ms"
+    if seconds < 60:
+        return f"{seconds:.1f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+
+
+def plural(count: float, noun: str) -> str:
+    return f"{count:,.0f} {noun}{'' if count == 1 else 's'}"

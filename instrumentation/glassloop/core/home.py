@@ -1,0 +1,56 @@
+"""Files under GLASSLOOP_HOME that the agent, the command line and the server share."""
+
+import os
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from glassloop.core.ids import new_id
+
+
+class ServerAddress(Struct, frozen=True):
+    console: str
+    otlp: str
+    # Set for the local server: which process it is, and whether a command started it in the background.
+    pid: int | None = None
+    instance: str = ""
+    background: bool = False
+
+
+def make_private_directory(path: Path) -> None:
+    """Unlike `mkdir(parents=True)`, this keeps other users out of the parents that it creates too."""
+    if not path.is_dir():
+        make_private_directory(path.parent)
+        path.mkdir(mode=0o700, exist_ok=True)
+
+
+def write_private_file(path: Path, data: bytes) -> None:
+    """Readers see the whole file or none of it."""
+    make_private_directory(path.parent)
+    draft = path.with_name(f".{new_id()}.draft")
+    try:
+        with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            file.write(data)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def record_server(home: Path, address: ServerAddress) -> None:
+    write_private_file(home / "server.json", msgspec.json.encode(address))
+
+
+def forget_server(home: Path) -> None:
+    (home / "server.json").unlink(missing_ok=True)
+
+
+def recorded_server(home: Path) -> ServerAddress | None:
+    """None if the server has died: its port may now belong to a stranger."""
+    try:
+        address = msgspec.json.decode((home / "server.json").read_bytes(), type=ServerAddress)
+        if address.pid is not None:
+            os.kill(address.pid, 0)
+    except (OSError, msgspec.DecodeError):
+        return None
+    return address

@@ -1,0 +1,94 @@
+"""JSON as SDKs really write it, and readers for values whose shape a provider may get wrong.
+
+msgspec is fast but strict. Python's own encoder also writes NaN and lone surrogates, so those
+documents take the standard library's slower path.
+"""
+
+import json
+from typing import Any
+
+import msgspec
+
+Object = dict[str, Any]
+Encoded = bytes | msgspec.Raw
+
+_decode = msgspec.json.Decoder().decode
+_decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_decode_items = msgspec.json.Decoder(list[msgspec.Raw]).decode
+_encode = msgspec.json.Encoder().encode
+
+
+def loads(data: Encoded | str) -> Any:
+    """Raises ValueError for anything that is not JSON."""
+    try:
+        return _decode(data)
+    except (ValueError, RecursionError):
+        try:
+            return json.loads(data if isinstance(data, str) else bytes(data))
+        except RecursionError:
+            raise ValueError("JSON is nested too deeply") from None
+
+
+def loads_or_text(text: str) -> Any:
+    try:
+        return loads(text)
+    except ValueError:
+        return text
+
+
+def dumps(value: Any) -> bytes:
+    try:
+        return _encode(value)
+    except UnicodeEncodeError:
+        return json.dumps(value, separators=(",", ":")).encode()
+
+
+def unescaped(document: str) -> str:
+    """Equal JSON with as few escapes as it can have."""
+    text = json.dumps(json.loads(document), ensure_ascii=False, separators=(",", ":"))
+    # A lone surrogate has no UTF-8 form, and gets its escape back.
+    return text.encode(errors="backslashreplace").decode()
+
+
+def split_object(data: Encoded) -> dict[str, Encoded]:
+    """An object's fields, still encoded. Empty if the document is no object."""
+    try:
+        return dict(_decode_fields(data))
+    except (ValueError, RecursionError):
+        return {key: json.dumps(value).encode() for key, value in obj(loads(data)).items()}
+
+
+def split_array(data: Encoded) -> list[Encoded]:
+    """An array's items, still encoded. Empty if the document is no array."""
+    try:
+        return list(_decode_items(data))
+    except (ValueError, RecursionError):
+        return [json.dumps(item).encode() for item in array(loads(data))]
+
+
+def obj(value: Any) -> Object:
+    return value if isinstance(value, dict) else {}
+
+
+def array(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else []
+
+
+def objects(value: Any) -> list[Object]:
+    return [item for item in array(value) if isinstance(item, dict)]
+
+
+def string(value: Any) -> str:
+    return value if isinstance(value, str) else ""
+
+
+def as_text(value: Any) -> str:
+    """A string as it is, nothing as empty, and anything else as JSON."""
+    if value is None:
+        return ""
+    return value if isinstance(value, str) else dumps(value).decode()
+
+
+def count(*candidates: Any) -> int | None:
+    """The first candidate that is a count. A reported 0 is one; a missing figure is not."""
+    return next((int(n) for n in candidates if type(n) in (int, float) and 0 <= n < 2**53), None)

@@ -1,0 +1,82 @@
+"""A message in no provider's terms. Dialects translate into these; nothing else reads wire formats."""
+
+from typing import Any
+
+from msgspec import Struct
+
+SUMMARY_LENGTH = 200
+
+
+class Text(Struct, frozen=True, tag="text"):
+    text: str
+
+
+class Reasoning(Struct, frozen=True, tag="reasoning"):
+    text: str
+
+
+class Refusal(Struct, frozen=True, tag="refusal"):
+    text: str
+
+
+class ToolCall(Struct, frozen=True, tag="tool_call"):
+    """A tool that the client is asked to run."""
+
+    id: str
+    name: str
+    arguments: str
+    # "function", "custom" (free text) or "builtin" (defined by the provider, such as computer use).
+    kind: str = "function"
+
+
+class ToolResult(Struct, frozen=True, tag="tool_result"):
+    id: str
+    text: str
+    is_error: bool = False
+
+
+class ToolDefinition(Struct, frozen=True, tag="tool_definition"):
+    name: str
+    description: str = ""
+    parameters: Any = None
+
+
+class Opaque(Struct, frozen=True, tag="opaque"):
+    """Media, a tool that the provider runs itself, or any other part that we only carry."""
+
+    kind: str
+    data: Any
+
+
+Part = Text | Reasoning | Refusal | ToolCall | ToolResult | ToolDefinition | Opaque
+
+
+class Message(Struct, frozen=True):
+    # system, user, assistant or tool; "tools" for a list of tool definitions.
+    role: str
+    parts: tuple[Part, ...]
+
+    @property
+    def text(self) -> str:
+        return "".join(part.text for part in self.parts if isinstance(part, Text))
+
+    @property
+    def tool_calls(self) -> list[ToolCall]:
+        return [part for part in self.parts if isinstance(part, ToolCall)]
+
+    def outline(self, limit: int = SUMMARY_LENGTH) -> str:
+        """The message on one line. Reasoning shows only where there is nothing else."""
+        shown = [part for part in self.parts if not isinstance(part, Reasoning)] or self.parts
+        return " ".join(" ".join(_outline(part)[: limit * 2] for part in shown).split())[:limit]
+
+
+def _outline(part: Part) -> str:
+    match part:
+        case ToolCall():
+            return f"{part.name}({part.arguments})"
+        case ToolDefinition():
+            return part.name
+        case Opaque():
+            return f"[{part.kind}]"
+        case _:
+            return part.text

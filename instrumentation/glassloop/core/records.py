@@ -1,0 +1,156 @@
+"""What glassloop exports, before it is encoded. Times are nanoseconds since the epoch.
+
+Content in a record has been redacted already. Span records hold none: they point into the
+conversation's book by message number.
+"""
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from glassloop.core.calls import Attempt, Endpoint, Outcome
+from glassloop.core.ledger import Ledger
+from glassloop.core.prices import Bill
+
+# Stands on both sides of a blob's number in a message's body.
+BLOB_MARK = "\x01"
+
+RunStatus = Literal["running", "completed", "failed", "cancelled"]
+ToolOutcome = Literal["ok", "error", "unanswered"]
+
+
+class RunIdentity(Struct, frozen=True):
+    id: str
+    conversation_id: str
+    trace_id: str
+    span_id: str
+    # The application's own span, if the run began inside one.
+    parent_span_id: str
+    agent: str
+
+
+class SpanRecord(Struct, frozen=True, kw_only=True):
+    run: RunIdentity
+    span_id: str
+    parent_span_id: str
+    start: int
+    end: int
+    error_type: str = ""
+
+
+class Link(Struct, frozen=True):
+    """The call whose reply a request follows."""
+
+    run_id: str
+    call_number: int
+    ambiguous: bool
+
+
+class CallRecord(SpanRecord, frozen=True, kw_only=True):
+    number: int
+    operation: str
+    dialect: str
+    provider: str
+    endpoint: Endpoint
+    request_model: str
+    streamed: bool
+    parameters: dict[str, Any]
+    output_type: str
+    previous_response_id: str
+    follows: Link | None
+    attempts: tuple[Attempt, ...]
+    outcome: Outcome
+    response_id: str
+    response_model: str
+    finish_reasons: tuple[str, ...]
+    first_chunk_seconds: float | None
+    dimensions: int | None
+    unparsed: bool
+    bill: Bill | None
+    book_id: str
+    context: str
+    reply: int | None
+    error: int | None
+    # The conventions' whole-message attributes as JSON, if the user asked for them.
+    whole_messages: dict[str, str]
+
+
+class ToolRecord(SpanRecord, frozen=True, kw_only=True):
+    name: str
+    kind: str
+    call_id: str
+    index: int
+    cause_span_id: str
+    call_number: int
+    outcome: ToolOutcome
+    shared_time: bool
+    unparsed: bool
+    book_id: str
+    result: int | None
+    result_part: int | None
+    result_size: int | None
+
+
+class StepRecord(SpanRecord, frozen=True, kw_only=True):
+    number: int
+
+
+class HttpRecord(SpanRecord, frozen=True, kw_only=True):
+    """A tool's own HTTP request, as opentelemetry-instrumentation-httpx described it."""
+
+    name: str
+    scope: str
+    attributes: dict[str, Any]
+
+
+class RunRecord(SpanRecord, frozen=True, kw_only=True):
+    """The root span, sent when a run closes."""
+
+    status: RunStatus
+    ledger: Ledger
+
+
+class RunState(Struct, frozen=True, kw_only=True):
+    """A run as it stands. The one with the highest sequence number is true."""
+
+    run: RunIdentity
+    sequence: int
+    time: int
+    start: int
+    end: int
+    status: RunStatus
+    error_type: str
+    heartbeat_seconds: float
+    activity: str
+    models: tuple[str, ...]
+    input: str
+    output: str
+    ledger: Ledger
+
+
+class MessageRecord(Struct, frozen=True, kw_only=True):
+    run: RunIdentity
+    time: int
+    book_id: str
+    number: int
+    dialect: str
+    # The kinds of `Entry`, and "reply", "error" or "blob".
+    kind: str
+    slot: str
+    role: str
+    summary: str
+    body: str
+
+
+class LossRecord(Struct, frozen=True):
+    id: str
+    time: int
+    reason: str
+    count: int
+
+
+Record = CallRecord | ToolRecord | StepRecord | HttpRecord | RunRecord | RunState | MessageRecord | LossRecord
+
+# Takes a record for export without blocking. False if it had to be dropped.
+Sink = Callable[[Record], bool]

@@ -1,0 +1,49 @@
+"""Wire formats. Each dialect is one module, and nothing outside this package knows a provider."""
+
+from typing import Any, Protocol
+
+from glassloop.core import jsonio
+from glassloop.core.calls import Entry, Failure, Reply, Request
+from glassloop.core.jsonio import Encoded, Object
+from glassloop.core.messages import Message, Text
+from glassloop.dialects import anthropic, common, openai_chat, openai_embeddings, openai_responses
+
+
+class Dialect(Protocol):
+    NAME: str
+    # The provider to report for a host that we do not know.
+    PROVIDER: str
+
+    def serves(self, path: str) -> bool: ...
+
+    def read_request(self, path: str, fields: dict[str, Encoded]) -> Request | None:
+        """None if the body shows that this is some other API with a similar path."""
+
+    def read_message(self, slot: str, value: Any) -> Message:
+        """Translate one decoded entry of a request."""
+
+    def read_reply(self, body: Object) -> Reply: ...
+
+    def read_stream(self, events: list[bytes]) -> Reply:
+        """Assemble the reply from the events that arrived, which may not be all of them."""
+
+
+_ALL: tuple[Dialect, ...] = (openai_chat, openai_responses, anthropic, openai_embeddings)
+DIALECTS = {dialect.NAME: dialect for dialect in _ALL}
+
+
+def dialect_for(path: str) -> Dialect | None:
+    return next((dialect for dialect in _ALL if dialect.serves(path)), None)
+
+
+def read_entry(dialect: str, entry: Entry) -> Message:
+    value = jsonio.loads(entry.raw)
+    if entry.kind == "parameters":
+        return Message("parameters", (Text(jsonio.as_text(value)),))
+    return DIALECTS[dialect].read_message(entry.slot, value)
+
+
+def read_error(status: int, body: bytes) -> Failure:
+    """The body of a reply whose status is not a success. It may be a proxy's HTML."""
+    value = jsonio.loads_or_text(body.decode(errors="replace"))
+    return common.read_failure(jsonio.obj(value).get("error") or value, str(status))

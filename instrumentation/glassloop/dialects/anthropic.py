@@ -1,0 +1,127 @@
+"""Anthropic Messages, also as Vertex AI and Bedrock's InvokeModel serve it."""
+
+import re
+from typing import Any
+from urllib.parse import unquote
+
+from glassloop.core.calls import Reply, Request, Usage
+from glassloop.core.jsonio import Encoded, Object, array, as_text, count, loads_or_text, obj, objects, string
+from glassloop.core.messages import Message, Part, ToolCall, ToolResult
+from glassloop.dialects import common
+from glassloop.dialects.sse import decode_events
+
+NAME = "anthropic.messages"
+PROVIDER = "anthropic"
+
+_MODEL_IN_PATH = re.compile(r"/anthropic/models/(.+):(?:rawPredict|streamRawPredict)$|/model/(.+)/invoke$")
+
+
+def serves(path: str) -> bool:
+    return path.endswith("/messages") or _MODEL_IN_PATH.search(path) is not None
+
+
+def read_request(path: str, fields: dict[str, Encoded]) -> Request | None:
+    if "messages" not in fields or not fields.keys() & {"model", "anthropic_version"} or "count-tokens" in path:
+        return None
+    body = common.Body(fields, "messages", ["system"])
+    in_path = _MODEL_IN_PATH.search(path)
+    output = obj(body.values.get("output_config"))
+    return Request(
+        dialect=NAME,
+        operation="chat",
+        model=unquote(in_path[1] or in_path[2]) if in_path else body.model(path),
+        streamed=body.values.get("stream") is True,
+        setup=body.setup,
+        history=body.history,
+        parameters=body.parameters(**{"reasoning.level": string(output.get("effort"))}),
+        output_type=common.output_type(output.get("format") or body.values.get("output_format")),
+        forces_tool=body.forces_tool(),
+    )
+
+
+def read_message(slot: str, value: Any) -> Message:
+    if slot == "tools":
+        return common.tool_definitions(value)
+    if slot == "system":
+        return Message("system", tuple(common.content_parts(value)))
+    content = obj(value).get("content")
+    parts = [_part(block) for block in objects(content)] or common.content_parts(content)
+    only_results = bool(parts) and all(isinstance(part, ToolResult) for part in parts)
+    return Message("tool" if only_results else common.role_of(obj(value)), tuple(parts))
+
+
+def _part(block: Object) -> Part:
+    if block.get("type") == "tool_use":
+        return ToolCall(string(block.get("id")), string(block.get("name")), as_text(block.get("input")))
+    if block.get("type") == "tool_result":
+        text = common.flatten(block.get("content"))
+        return ToolResult(string(block.get("tool_use_id")), text, block.get("is_error") is True)
+    return common.content_part(block)
+
+
+def read_reply(body: Object, *, complete: bool = True) -> Reply:
+    usage = obj(body.get("usage"))
+    stop_reason = string(body.get("stop_reason"))
+    fresh = count(usage.get("input_tokens"))
+    reads, writes = (
+        count(usage.get("cache_read_input_tokens")),
+        count(usage.get("cache_creation_input_tokens")),
+    )
+    return Reply(
+        body=body,
+        id=string(body.get("id")),
+        model=string(body.get("model")),
+        choices=(Message("assistant", tuple(_part(block) for block in objects(body.get("content")))),),
+        finish_reasons=(stop_reason,) if stop_reason else (),
+        usage=Usage(
+            input=None if fresh is None else fresh + (reads or 0) + (writes or 0),
+            # Until the end of a stream, the output count is a placeholder.
+            output=count(usage.get("output_tokens")) if complete else None,
+            cache_read=reads,
+            cache_write=writes,
+            cache_write_1h=count(obj(usage.get("cache_creation")).get("ephemeral_1h_input_tokens")),
+            reasoning=count(obj(usage.get("output_tokens_details")).get("thinking_tokens")),
+            web_searches=count(obj(usage.get("server_tool_use")).get("web_search_requests")),
+        ),
+        service_tier="fast" if usage.get("speed") == "fast" else string(usage.get("service_tier")),
+        failure=common.reported_failure(body),
+        complete=complete,
+        paused=stop_reason in ("pause_turn", "compaction"),
+    )
+
+
+def read_stream(events: list[bytes]) -> Reply:
+    body: Object = {}
+    blocks: dict[int, Object] = {}
+    complete = False
+    for event in decode_events(events):
+        index = count(event.get("index")) or 0
+        match event.get("type"):
+            case "message_start":
+                body |= obj(event.get("message"))
+                blocks = dict(enumerate(objects(body.get("content"))))
+            case "content_block_start":
+                blocks[index] = obj(event.get("content_block"))
+            case "content_block_delta":
+                _apply_delta(blocks.setdefault(index, {"type": "text"}), obj(event.get("delta")))
+            case "message_delta":
+                later_usage = {k: v for k, v in obj(event.get("usage")).items() if v is not None}
+                body |= obj(event.get("delta")) | {"usage": obj(body.get("usage")) | later_usage}
+                complete = True
+            case "message_stop":
+                complete = True
+            case "error":
+                body["error"] = event.get("error")
+    for block in blocks.values():
+        if arguments := string(block.pop("partial_json", None)):
+            block["input"] = loads_or_text(arguments)
+    body["content"] = [blocks[index] for index in sorted(blocks)]
+    return read_reply(body, complete=complete)
+
+
+def _apply_delta(block: Object, delta: Object) -> None:
+    for key, piece in delta.items():
+        if key == "citation":
+            block["citations"] = [*array(block.get("citations")), piece]
+        elif key != "type" and isinstance(piece, str):
+            block[key] = string(block.get(key)) + piece

@@ -1,0 +1,193 @@
+"""OpenAI Chat Completions, as OpenAI, Azure and compatible hosts speak it."""
+
+from typing import Any
+
+from glassloop.core.calls import Reply, Request, Usage
+from glassloop.core.jsonio import Encoded, Object, as_text, count, obj, objects, string
+from glassloop.core.messages import Message, Opaque, Part, Reasoning, Refusal, ToolCall, ToolResult
+from glassloop.dialects import common
+from glassloop.dialects.sse import decode_events
+
+NAME = "openai.chat"
+PROVIDER = "openai"
+
+# A stream sends these in pieces. Any other string is repeated whole.
+_STREAMED_TEXT = frozenset(
+    (
+        "content",
+        "refusal",
+        "reasoning",
+        "reasoning_content",
+        "arguments",
+        "input",
+        "text",
+        "summary",
+        "transcript",
+        "data",
+    )
+)
+
+
+def serves(path: str) -> bool:
+    return path.endswith("/chat/completions")
+
+
+def read_request(path: str, fields: dict[str, Encoded]) -> Request | None:
+    if "messages" not in fields:
+        return None
+    body = common.Body(fields, "messages")
+    return Request(
+        dialect=NAME,
+        operation="chat",
+        model=body.model(path),
+        streamed=body.values.get("stream") is True,
+        setup=body.setup,
+        history=body.history,
+        parameters=body.parameters(**{"reasoning.level": string(body.values.get("reasoning_effort"))}),
+        output_type=common.output_type(body.values.get("response_format")),
+        service_tier=string(body.values.get("service_tier")),
+        forces_tool=body.forces_tool(),
+    )
+
+
+def read_message(slot: str, value: Any) -> Message:
+    if slot in ("tools", "functions"):
+        return common.tool_definitions(value)
+    message = obj(value)
+    role = common.role_of(message)
+    if role == "tool":
+        result = ToolResult(string(message.get("tool_call_id")), common.flatten(message.get("content")))
+        return Message(role, (result,))
+    parts: list[Part] = []
+    if reasoning := string(message.get("reasoning_content")) or string(message.get("reasoning")):
+        parts.append(Reasoning(reasoning))
+    parts += common.content_parts(message.get("content"))
+    if refusal := string(message.get("refusal")):
+        parts.append(Refusal(refusal))
+    if message.get("audio"):
+        parts.append(Opaque("audio", message["audio"]))
+    parts += [_tool_call(call) for call in objects(message.get("tool_calls"))]
+    if legacy_call := obj(message.get("function_call")):
+        parts.append(_tool_call({"function": legacy_call}))
+    return Message(role, tuple(parts))
+
+
+def _tool_call(call: Object) -> ToolCall:
+    call_id = string(call.get("id"))
+    if custom := obj(call.get("custom")):
+        return ToolCall(call_id, string(custom.get("name")), as_text(custom.get("input")), "custom")
+    function = obj(call.get("function"))
+    return ToolCall(call_id, string(function.get("name")), as_text(function.get("arguments")))
+
+
+def read_reply(body: Object, *, complete: bool = True) -> Reply:
+    choices = objects(body.get("choices"))
+    return Reply(
+        body=body,
+        id=string(body.get("id")),
+        model=string(body.get("model")),
+        choices=tuple(read_message("messages", {**obj(c.get("message")), "role": "assistant"}) for c in choices),
+        finish_reasons=tuple(filter(None, (string(choice.get("finish_reason")) for choice in choices))),
+        usage=_usage(obj(body.get("usage"))),
+        service_tier=string(body.get("service_tier")),
+        failure=next(filter(None, map(common.reported_failure, [body, *choices])), None),
+        complete=complete,
+    )
+
+
+def _usage(usage: Object) -> Usage:
+    prompt = obj(usage.get("prompt_tokens_details"))
+    completion = obj(usage.get("completion_tokens_details"))
+    input_tokens, output_tokens = count(usage.get("prompt_tokens")), count(usage.get("completion_tokens"))
+    reasoning = count(completion.get("reasoning_tokens"))
+    total = count(usage.get("total_tokens"))
+    if total and input_tokens is not None and total - input_tokens > (output_tokens or 0):
+        # Gemini and xAI count thinking in the total alone.
+        reasoning = reasoning or total - input_tokens - (output_tokens or 0)
+        output_tokens = total - input_tokens
+    return Usage(
+        input=input_tokens,
+        output=output_tokens,
+        cache_read=count(
+            prompt.get("cached_tokens"),
+            usage.get("prompt_cache_hit_tokens"),
+            usage.get("num_cached_tokens"),
+            usage.get("cached_tokens"),
+        ),
+        cache_write=count(prompt.get("cache_write_tokens"), usage.get("cache_creation_input_tokens")),
+        reasoning=reasoning,
+        audio_input=count(prompt.get("audio_tokens")),
+        audio_output=count(completion.get("audio_tokens")),
+    )
+
+
+def read_stream(events: list[bytes]) -> Reply:
+    body: Object = {"object": "chat.completion"}
+    choices: dict[int, Object] = {}
+    for chunk in decode_events(events):
+        for key in ("id", "created", "model", "system_fingerprint", "service_tier", "error"):
+            if key not in body and chunk.get(key):
+                body[key] = chunk[key]
+        if usage := chunk.get("usage") or obj(chunk.get("x_groq")).get("usage"):
+            body["usage"] = usage
+        for piece in objects(chunk.get("choices")):
+            index = count(piece.get("index")) or 0
+            if index not in choices:
+                choices[index] = {"index": index, "message": {"role": "assistant"}, "finish_reason": None}
+            _merge(choices[index]["message"], obj(piece.get("delta")))
+            for key in ("finish_reason", "error"):
+                if piece.get(key):
+                    choices[index][key] = piece[key]
+            if piece.get("usage"):
+                body["usage"] = piece["usage"]
+    body["choices"] = [choices[index] for index in sorted(choices)]
+    finished = bool(choices) and all(choice["finish_reason"] for choice in choices.values())
+    return read_reply(body, complete=finished or b"[DONE]" in events[-2:])
+
+
+def _merge(whole: Object, delta: Object) -> None:
+    for key, piece in delta.items():
+        known = whole.get(key)
+        if piece is None or (known and not piece):
+            continue
+        if isinstance(piece, str) and isinstance(known, str) and key in _STREAMED_TEXT:
+            whole[key] = known + piece
+        elif key == "content" and known and list in (type(known), type(piece)):
+            whole[key] = _blocks(known) + _blocks(piece)
+        elif isinstance(piece, list):
+            whole[key] = _merge_items(known if isinstance(known, list) else [], piece, key == "tool_calls")
+        elif isinstance(piece, dict) and isinstance(known, dict):
+            _merge(known, piece)
+        elif key == "name" and isinstance(known, str) and not string(piece).startswith(known):
+            whole[key] = known + string(piece)
+        else:
+            whole[key] = piece
+
+
+def _blocks(content: Any) -> list[Any]:
+    """Mistral streams thinking as blocks and the answer as strings."""
+    return content if isinstance(content, list) else [{"type": "text", "text": content}]
+
+
+def _merge_items(items: list[Any], pieces: list[Any], are_calls: bool) -> list[Any]:
+    for piece in pieces:
+        continued = None
+        if isinstance(piece, dict) and (are_calls or "index" in piece):
+            continued = next((item for item in reversed(objects(items)) if _continues(item, piece)), None)
+        if continued is None:
+            items.append(piece)
+        else:
+            _merge(continued, piece)
+    return items
+
+
+def _continues(item: Object, piece: Object) -> bool:
+    """Some hosts give every tool call the index 0, or none, and some give no ids."""
+    if piece.get("index") != item.get("index"):
+        return False
+    if item.get("type") and piece.get("type") not in (None, "", item["type"]):
+        return False
+    starts_call = bool(obj(piece.get("function")).get("name"))
+    if starts_call and piece.get("id") and item.get("id"):
+        return bool(piece["id"] == item["id"])
+    return not (starts_call and piece.get("index") is None)

@@ -1,0 +1,178 @@
+"""OpenAI Responses."""
+
+from typing import Any
+
+from glassloop.core.calls import Reply, Request, Usage
+from glassloop.core.jsonio import Encoded, Object, as_text, count, obj, objects, string
+from glassloop.core.messages import Message, Opaque, Reasoning, ToolCall, ToolResult
+from glassloop.dialects import common
+from glassloop.dialects.sse import decode_events
+
+NAME = "openai.responses"
+PROVIDER = "openai"
+
+# Tools that the provider defines and the client runs.
+_CLIENT_CALLS = (
+    "computer_call",
+    "local_shell_call",
+    "shell_call",
+    "apply_patch_call",
+    "mcp_approval_request",
+)
+_FINAL_EVENTS = ("response.completed", "response.incomplete", "response.failed")
+# A response repeats these parts of its request, which are stored already.
+_ECHOED = ("instructions", "tools")
+
+
+def serves(path: str) -> bool:
+    return path.endswith("/responses")
+
+
+def read_request(path: str, fields: dict[str, Encoded]) -> Request | None:
+    body = common.Body(fields, "input", ["instructions"])
+    values = body.values
+    if not body.model(path) and "id" not in obj(values.get("prompt")):
+        return None
+    conversation = values.get("conversation")
+    return Request(
+        dialect=NAME,
+        operation="chat",
+        model=body.model(path),
+        streamed=values.get("stream") is True,
+        setup=body.setup,
+        history=body.history,
+        parameters=body.parameters(**{"reasoning.level": string(obj(values.get("reasoning")).get("effort"))}),
+        output_type=common.output_type(obj(values.get("text")).get("format")),
+        service_tier=string(values.get("service_tier")),
+        forces_tool=body.forces_tool(),
+        previous_response_id=string(values.get("previous_response_id")),
+        provider_conversation_id=string(conversation) or string(obj(conversation).get("id")),
+    )
+
+
+def read_message(slot: str, value: Any) -> Message:
+    if slot == "tools":
+        return common.tool_definitions(value)
+    if slot == "instructions":
+        return Message("system", tuple(common.content_parts(value)))
+    if not isinstance(value, dict):
+        return Message("user", tuple(common.content_parts(value)))
+    kind = string(value.get("type")) or ("message" if "role" in value else "item_reference")
+    if kind == "message":
+        return Message(common.role_of(value), tuple(common.content_parts(value.get("content"))))
+    if kind == "reasoning":
+        blocks = objects(value.get("summary")) + objects(value.get("content"))
+        return Message("assistant", (Reasoning("\n".join(string(block.get("text")) for block in blocks)),))
+    if call := _tool_call(kind, value):
+        return Message("assistant", (call,))
+    if kind.endswith(("_output", "_approval_response")) and value.get("execution") != "server":
+        call_id = string(value.get("call_id")) or string(value.get("approval_request_id"))
+        output = common.flatten(value.get("output", value.get("tools")))
+        return Message("tool", (ToolResult(call_id, output, value.get("status") == "failed"),))
+    return Message("assistant", (Opaque(kind, value),))
+
+
+def _tool_call(kind: str, item: Object) -> ToolCall | None:
+    call_id, name = string(item.get("call_id")) or string(item.get("id")), string(item.get("name"))
+    if kind == "function_call":
+        return ToolCall(call_id, name, as_text(item.get("arguments")))
+    if kind == "custom_tool_call":
+        return ToolCall(call_id, name, as_text(item.get("input")), "custom")
+    if kind in _CLIENT_CALLS or (kind.endswith("_call") and item.get("execution") == "client"):
+        arguments = next((item[k] for k in ("action", "actions", "operation", "arguments") if item.get(k)), None)
+        return ToolCall(call_id, name or kind.removesuffix("_call"), as_text(arguments), "builtin")
+    return None
+
+
+def read_reply(body: Object, *, complete: bool = True) -> Reply:
+    output = objects(body.get("output"))
+    # A call that the provider answered itself, as with a hosted shell, is not the client's to run.
+    answered = {item.get("call_id") for item in output if string(item.get("type")).endswith("_output")} - {None}
+    parts = [
+        part
+        for item in output
+        for part in (
+            [Opaque(string(item.get("type")), item)]
+            if string(item.get("call_id")) in answered
+            else read_message("input", item).parts
+        )
+    ]
+    message = Message("assistant", tuple(parts))
+    usage = obj(body.get("usage"))
+    input_details = obj(usage.get("input_tokens_details"))
+    return Reply(
+        body={key: value for key, value in body.items() if key not in _ECHOED},
+        id=string(body.get("id")),
+        model=string(body.get("model")),
+        choices=(message,),
+        finish_reasons=_finish_reasons(body, message),
+        usage=Usage(
+            input=count(usage.get("input_tokens")),
+            output=count(usage.get("output_tokens")),
+            cache_read=count(input_details.get("cached_tokens")),
+            cache_write=count(input_details.get("cache_write_tokens")),
+            reasoning=count(obj(usage.get("output_tokens_details")).get("reasoning_tokens")),
+            web_searches=sum(obj(item.get("action")).get("type") == "search" for item in output) or None,
+        ),
+        service_tier=string(body.get("service_tier")),
+        failure=common.reported_failure(body),
+        complete=complete,
+    )
+
+
+def _finish_reasons(body: Object, message: Message) -> tuple[str, ...]:
+    status = string(body.get("status"))
+    if status == "completed":
+        return ("tool_calls" if message.tool_calls else "stop",)
+    if status == "incomplete":
+        reason = string(obj(body.get("incomplete_details")).get("reason"))
+        return ("length" if reason == "max_output_tokens" else reason or status,)
+    return () if status in ("", "in_progress") else (status,)
+
+
+def read_stream(events: list[bytes]) -> Reply:
+    # The final event repeats the whole response, so the rest seldom needs decoding.
+    for event in decode_events(events[-2:]):
+        if event.get("type") in _FINAL_EVENTS and obj(event.get("response")).get("output"):
+            return read_reply(event["response"])
+
+    body: Object = {}
+    items: dict[int, Object] = {}
+    complete = False
+    for event in decode_events(events):
+        kind, index = string(event.get("type")), count(event.get("output_index")) or 0
+        complete = complete or kind in _FINAL_EVENTS
+        if "response" in event:
+            body |= obj(event["response"])
+        elif kind == "error" or event.get("error"):
+            body["error"] = event.get("error") or event
+        elif kind in ("response.output_item.added", "response.output_item.done"):
+            items[index] = obj(event.get("item"))
+        elif kind.endswith(".delta"):
+            _apply_delta(items.setdefault(index, {"type": "message", "role": "assistant"}), kind, event)
+    body["output"] = body.get("output") or [items[index] for index in sorted(items)]
+    return read_reply(body, complete=complete)
+
+
+def _apply_delta(item: Object, kind: str, event: Object) -> None:
+    match kind.removeprefix("response.").removesuffix(".delta"):
+        case "function_call_arguments":
+            target, key = item, "arguments"
+        case "custom_tool_call_input":
+            target, key = item, "input"
+        case "output_text" | "reasoning_text" as block_type:
+            target, key = _last_block(item, "content", block_type), "text"
+        case "refusal":
+            target, key = _last_block(item, "content", "refusal"), "refusal"
+        case "reasoning_summary_text":
+            target, key = _last_block(item, "summary", "summary_text"), "text"
+        case _:
+            return
+    target[key] = string(target.get(key)) + string(event.get("delta"))
+
+
+def _last_block(item: Object, key: str, block_type: str) -> Object:
+    blocks = item[key] = objects(item.get(key))
+    if not blocks or blocks[-1].get("type") != block_type:
+        blocks.append({"type": block_type})
+    return blocks[-1]
