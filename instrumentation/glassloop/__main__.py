@@ -1,0 +1,3 @@
+from glassloop.cli.main import main
+
+main()

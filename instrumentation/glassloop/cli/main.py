@@ -1,0 +1,168 @@
+"""The commands. Each imports what it needs itself, so that `glassloop run` starts quickly."""
+
+import sys
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from glassloop.cli.errors import CommandError
+from glassloop.core.display import printable
+from glassloop.core.settings import SettingsError, home
+from glassloop.core.version import VERSION
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+AsJson = Annotated[bool, Option("--json", help="Print JSON, for scripts.")]
+RunReference = Annotated[str, Argument(metavar="RUN", help="A run's id, a unique prefix of it, or `last`.")]
+Limit = Annotated[int, Option("--limit", "-n", min=1, help="How many at most.")]
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"glassloop {VERSION}")
+        raise typer.Exit
+
+
+@app.callback()
+def glassloop(
+    version: Annotated[bool, Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """See what an LLM agent saw, did and cost."""
+
+
+@app.command(context_settings={"allow_interspersed_args": False})
+def run(command: Annotated[list[str], Argument(metavar="COMMAND...")]) -> None:
+    """Run a command, and watch the Python agents in it."""
+    from glassloop.cli.supervise import run_command
+
+    raise typer.Exit(run_command(command))
+
+
+@app.command()
+def runs(
+    limit: Annotated[
+        int | None, Option("--limit", "-n", min=1, help="How many at most: 20, or 100,000 with --json.")
+    ] = None,
+    status: Annotated[str | None, Option(help="running, completed, failed, cancelled or abandoned.")] = None,
+    service: str | None = None,
+    model: str | None = None,
+    conversation: str | None = None,
+    sort: Annotated[str, Option(help="start, duration, cost, tokens, calls or tool_calls.")] = "start",
+    as_json: AsJson = False,
+) -> None:
+    """List runs, newest first."""
+    from glassloop.cli import output
+    from glassloop.cli.client import Api
+
+    limit = limit or (100_000 if as_json else 20)
+    response = Api().get(
+        "runs", limit=limit, status=status, service=service, model=model, conversation=conversation, sort=sort
+    )
+    if as_json:
+        output.print_json(response.content)
+    elif found := response.json():
+        output.print_runs(found)
+    else:
+        print("No runs found. To record one: glassloop run python agent.py", file=sys.stderr)
+
+
+@app.command()
+def show(reference: RunReference = "last", as_json: AsJson = False) -> None:
+    """Show one run as a tree."""
+    from glassloop.cli import output
+    from glassloop.cli.client import Api
+
+    api = Api()
+    response = api.get("runs", reference)
+    if as_json:
+        output.print_json(response.content)
+    else:
+        output.print_run(response.json(), api.url)
+
+
+@app.command()
+def context(
+    reference: RunReference = "last",
+    call: Annotated[int | None, Option(help="Counted from 1. The last, if not given.")] = None,
+    diff: Annotated[bool, Option("--diff", help="Only what changed since the call before.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Print the JSON of the request that a model call sent."""
+    from glassloop.cli import output
+    from glassloop.cli.client import Api
+
+    response = Api().get("runs", reference, "diff" if diff else "context", call=call)
+    if diff and not as_json:
+        output.print_diff(response.json())
+        return
+    output.print_json(response.content)
+    if missing := response.json().get("glassloop.missing"):
+        raise CommandError(f"this context is incomplete: messages {missing} were dropped, or have not arrived")
+
+
+@app.command()
+def search(text: str, limit: Limit = 20, as_json: AsJson = False) -> None:
+    """Find runs whose prompts, replies or tool results hold a text. Case is ignored."""
+    from glassloop.cli import output
+    from glassloop.cli.client import Api
+
+    response = Api().get("search", q=text, limit=limit)
+    if as_json:
+        output.print_json(response.content)
+    elif hits := response.json():
+        output.print_hits(hits, text)
+    else:
+        print("Nothing found.", file=sys.stderr)
+
+
+@app.command()
+def serve(
+    stop: Annotated[bool, Option("--stop", help="Stop the running server.")] = False,
+    host: Annotated[str, Option(help="The address to listen on. There is no login.")] = "127.0.0.1",
+    port: Annotated[int, Option(min=0, max=65535, help="For the console and the API.")] = 4319,
+    otlp_port: Annotated[int, Option(min=0, max=65535, help="For OTLP over HTTP.")] = 4318,
+    allow_host: Annotated[list[str] | None, Option(help="Another name by which clients reach it.")] = None,
+) -> None:
+    """Run the local server: OTLP receiver, store, API and console."""
+    from glassloop.cli.installation import require_server_extra
+    from glassloop.cli.local_server import become_server, running_server, stop_server
+
+    if stop:
+        print(
+            "glassloop: " + ("stopped" if stop_server(home()) else "no local server is running"),
+            file=sys.stderr,
+        )
+        return
+    require_server_extra()
+    if running := running_server(home()):
+        if not running.background:
+            raise CommandError(f"a server is already running at {running.console}")
+        stop_server(home())
+    options = [f"--host={host}", f"--port={port}", f"--otlp-port={otlp_port}"]
+    become_server([*options, *(f"--allow-host={name}" for name in allow_host or ())])
+
+
+@app.command()
+def doctor(as_json: AsJson = False) -> None:
+    """Check the set-up, and send a probe through it."""
+    import msgspec
+
+    from glassloop.cli import output
+    from glassloop.cli.doctor import run_checks
+
+    checks = list(run_checks())
+    if as_json:
+        output.print_json(msgspec.json.encode(checks))
+    else:
+        for check in checks:
+            print(f"{check.status:8} {check.name:13} {printable(check.detail)}")
+    raise typer.Exit(any(check.status == "failed" for check in checks))
+
+
+def main() -> None:
+    try:
+        app(prog_name="glassloop")
+    except (CommandError, SettingsError, OSError) as error:
+        print(f"glassloop: {printable(str(error))}", file=sys.stderr)
+        sys.exit(error.exit_code if isinstance(error, CommandError) else 2)

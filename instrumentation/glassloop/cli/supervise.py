@@ -1,0 +1,141 @@
+"""`glassloop run`: start the agent, stay out of its way, and say where to look."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from types import FrameType
+
+from glassloop.cli.errors import CommandError
+from glassloop.core import display
+from glassloop.core.home import recorded_server
+from glassloop.core.settings import content_mode, home, load_settings
+from glassloop.export.destination import Destination, find_destination
+from glassloop.export.tally import DIRECTORY_VARIABLE, Tally, add_up
+from glassloop.startup import environment_for_children
+
+_PASSED_ON = ("SIGINT", "SIGQUIT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGALRM")
+_FROM_KEYBOARD = ("SIGINT", "SIGQUIT")
+_POLL_SECONDS = 0.25
+
+
+def run_command(command: list[str]) -> int:
+    # Bad settings stop us here. Inside the agent they could only be worked around.
+    load_settings()
+    content_mode()
+    destination = find_destination()
+    with tempfile.TemporaryDirectory(prefix="glassloop-", ignore_cleanup_errors=True) as name:
+        directory = Path(name)
+        child = _start(command, os.environ | environment_for_children() | {DIRECTORY_VARIABLE: name})
+        _pass_signals_to(child)
+        side_jobs = _SideJobs(directory, destination)
+        while child.returncode is None:
+            with suppress(subprocess.TimeoutExpired):
+                child.wait(_POLL_SECONDS)
+            side_jobs.advance()
+        side_jobs.advance()
+        tally = add_up(directory)
+    if tally.last_run or not side_jobs.told_how_to_install:
+        _say(_last_line(tally, destination))
+    if child.returncode < 0:
+        # Die as the child did, so that a shell or a supervisor sees the same.
+        with suppress(OSError):
+            signal.signal(-child.returncode, signal.SIG_DFL)
+        signal.raise_signal(-child.returncode)
+    return child.returncode
+
+
+def _start(command: list[str], environment: dict[str, str]) -> subprocess.Popen[bytes]:
+    # In an environment that is not activated, `python` may exist only beside this program.
+    program = shutil.which(command[0]) or shutil.which(command[0], path=Path(sys.executable).parent)
+    try:
+        return subprocess.Popen([program or command[0], *command[1:]], env=environment, close_fds=False)
+    except OSError as error:
+        hint = f"; try: glassloop run python {command[0]}" if command[0].endswith(".py") else ""
+        exit_code = 127 if isinstance(error, FileNotFoundError) else 126
+        raise CommandError(f"cannot run {command[0]}: {error.strerror}{hint}", exit_code) from None
+
+
+def _pass_signals_to(child: subprocess.Popen[bytes]) -> None:
+    def pass_on(number: int, frame: FrameType | None) -> None:
+        # The terminal sends Ctrl-C to the child as well, and a second one would cut its clean-up short.
+        if not (signal.Signals(number).name in _FROM_KEYBOARD and _owns_terminal()):
+            child.send_signal(number)
+
+    for name in _PASSED_ON:
+        if hasattr(signal, name):
+            signal.signal(getattr(signal, name), pass_on)
+
+
+def _owns_terminal() -> bool:
+    with suppress(OSError, AttributeError), Path("/dev/tty").open("rb") as terminal:
+        return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    return os.name == "nt"
+
+
+class _SideJobs:
+    """What we do while the agent runs, going by the notes that its processes leave."""
+
+    def __init__(self, directory: Path, destination: Destination) -> None:
+        self._directory = directory
+        self._needs_server = destination.kind == "recorded" and not os.environ.get("GLASSLOOP_SERVER")
+        self.told_how_to_install = False
+
+    def advance(self) -> None:
+        unwatched = self._directory / "unwatched"
+        if any(self._directory.glob("*.json")):
+            if self._needs_server:
+                self._needs_server = False
+                _start_server()
+        elif not self.told_how_to_install and unwatched.exists():
+            from glassloop.cli.installation import install_command
+
+            if pythons := unwatched.read_text(errors="replace").splitlines():
+                self.told_how_to_install = True
+                _say(f"{pythons[-1]} lacks glassloop, so it is not watched. Run: {install_command(pythons[-1])}")
+
+
+def _start_server() -> None:
+    from glassloop.cli.installation import has_server_extra
+
+    if recorded_server(home()) is None and has_server_extra():
+        from glassloop.cli.local_server import start_in_background
+
+        with suppress(OSError):
+            start_in_background(home())
+
+
+def _last_line(tally: Tally, destination: Destination) -> str:
+    if not tally.last_run:
+        return "saw no model calls. If there were some, try: glassloop doctor"
+    counts = tally.counts
+    figures = [
+        display.plural(counts.get("runs", 0), "run"),
+        display.plural(counts.get("calls", 0), "model call"),
+        display.plural(counts.get("tool_calls", 0), "tool call"),
+        display.cost(
+            counts.get("cost", 0), int(counts.get("unpriced_calls", 0)), int(counts.get("estimated_calls", 0))
+        ),
+    ]
+    if failed := counts.get("failed_calls"):
+        figures.append(f"{display.plural(failed, 'call')} failed")
+    if losses := counts.get("losses"):
+        figures.append(f"{display.plural(losses, 'piece')} of telemetry lost")
+    if destination.kind == "recorded":
+        server = recorded_server(home())
+        where = f"See: glassloop show {tally.last_run[:8]}"
+        where += f" or {server.console}/runs/{tally.last_run}" if server else ""
+    else:
+        where = f"See run {tally.last_run} at {destination.hosts()}"
+        if not destination.takes_content and content_mode() == "DEFAULT":
+            where += f" ({destination.content_notice()})"
+    return f"{', '.join(figures)}. {where}"
+
+
+def _say(message: str) -> None:
+    with suppress(OSError):
+        print(f"glassloop: {display.printable(message)}", file=sys.stderr, flush=True)

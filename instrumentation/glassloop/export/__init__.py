@@ -1,0 +1,1 @@
+"""Records on their way out: OTLP encoding, delivery and the spool."""

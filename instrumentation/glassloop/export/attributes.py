@@ -1,0 +1,159 @@
+"""The name and attributes that each record has in OTLP. None and "" are left out when encoding."""
+
+from typing import Any
+
+from msgspec.structs import asdict
+
+from glassloop.core import names
+from glassloop.core.prices import Bill
+from glassloop.core.records import (
+    CallRecord,
+    HttpRecord,
+    LossRecord,
+    MessageRecord,
+    RunRecord,
+    RunState,
+    SpanRecord,
+    StepRecord,
+    ToolRecord,
+)
+
+Attributes = dict[str, Any]
+
+
+def describe_span(record: SpanRecord) -> tuple[str, Attributes]:
+    run = record.run
+    attributes: Attributes
+    match record:
+        case CallRecord():
+            kind, name, attributes = "model", f"{record.operation} {record.request_model}", _call(record)
+        case ToolRecord():
+            kind, name, attributes = "tool", f"execute_tool {record.name}", _tool(record)
+        case StepRecord():
+            kind, name, attributes = "step", "step", {names.STEP_NUMBER: record.number}
+        case HttpRecord():
+            kind, name, attributes = "http", record.name, record.attributes
+        case RunRecord():
+            kind, name = "run", f"invoke_agent {run.agent}"
+            attributes = {names.OPERATION: "invoke_agent", names.RUN_STATUS: record.status, **_totals(record)}
+        case _:
+            raise TypeError(type(record))
+    return name.strip(), {
+        **attributes,
+        names.SPAN_TYPE: kind,
+        names.RUN_ID: run.id,
+        names.CONVERSATION_ID: run.conversation_id,
+        names.AGENT_NAME: run.agent,
+        names.ERROR_TYPE: record.error_type,
+    }
+
+
+def _call(call: CallRecord) -> Attributes:
+    return {
+        names.OPERATION: call.operation,
+        names.PROVIDER: call.provider,
+        names.SERVER_ADDRESS: call.endpoint.host,
+        names.SERVER_PORT: call.endpoint.port,
+        names.REQUEST_MODEL: call.request_model,
+        names.REQUEST_STREAM: call.streamed or None,
+        **{names.REQUEST_PREFIX + name: value for name, value in call.parameters.items()},
+        names.OUTPUT_TYPE: call.output_type,
+        names.PREVIOUS_RESPONSE_ID: call.previous_response_id,
+        names.RESPONSE_ID: call.response_id,
+        names.RESPONSE_MODEL: call.response_model,
+        names.FINISH_REASONS: call.finish_reasons or None,
+        names.TIME_TO_FIRST_CHUNK: call.first_chunk_seconds,
+        names.EMBEDDING_DIMENSIONS: call.dimensions,
+        names.HTTP_STATUS: call.attempts[-1].status,
+        names.OUTCOME: call.outcome,
+        names.CALL_NUMBER: call.number,
+        names.DIALECT: call.dialect,
+        names.ATTEMPTS: len(call.attempts),
+        names.FOLLOWS_RUN: call.follows and call.follows.run_id,
+        names.FOLLOWS_CALL: call.follows and call.follows.call_number,
+        names.AMBIGUOUS: (call.follows and call.follows.ambiguous) or None,
+        names.UNPARSED: call.unparsed or None,
+        names.BOOK_ID: call.book_id,
+        names.CONTEXT: call.context,
+        names.REPLY: call.reply,
+        names.ERROR_MESSAGE: call.error,
+        **(_bill(call.bill) if call.bill else {names.USAGE_SOURCE: "missing"}),
+    }
+
+
+def _bill(bill: Bill) -> Attributes:
+    usage, cost = bill.usage, bill.cost
+    attributes: Attributes = {
+        names.USAGE_SOURCE: "estimated" if usage.estimated else "reported",
+        names.INPUT_TOKENS: usage.input,
+        names.OUTPUT_TOKENS: usage.output,
+        names.CACHE_READ_TOKENS: usage.cache_read,
+        names.CACHE_WRITE_TOKENS: usage.cache_write,
+        names.REASONING_TOKENS: usage.reasoning,
+        names.SERVICE_TIER: bill.service_tier,
+    }
+    if cost is None:
+        return attributes | {names.UNPRICED: True}
+    return attributes | {
+        names.COST: cost.total,
+        names.COST_INPUT: cost.input,
+        names.COST_OUTPUT: cost.output,
+        names.COST_CACHE_READ: cost.cache_read or None,
+        names.COST_CACHE_WRITE: cost.cache_write or None,
+        names.CACHE_SAVINGS: cost.cache_savings or None,
+    }
+
+
+def _tool(tool: ToolRecord) -> Attributes:
+    return {
+        names.OPERATION: "execute_tool",
+        names.TOOL_NAME: tool.name,
+        names.TOOL_TYPE: tool.kind,
+        names.TOOL_CALL_ID: tool.call_id,
+        names.OUTCOME: tool.outcome,
+        names.INFERRED: True,
+        names.TOOL_SHARED: tool.shared_time or None,
+        names.TOOL_INDEX: tool.index,
+        names.CAUSE: tool.cause_span_id,
+        names.CALL_NUMBER: tool.call_number,
+        names.UNPARSED: tool.unparsed or None,
+        names.BOOK_ID: tool.book_id,
+        names.TOOL_RESULT: tool.result,
+        names.TOOL_RESULT_PART: tool.result_part,
+        names.TOOL_RESULT_SIZE: tool.result_size,
+    }
+
+
+def _totals(record: RunRecord | RunState) -> Attributes:
+    return {names.RUN_PREFIX + name: value for name, value in asdict(record.ledger.settle()).items()}
+
+
+def describe_event(record: RunState | MessageRecord | LossRecord) -> tuple[str, Attributes]:
+    if isinstance(record, LossRecord):
+        loss = {names.LOSS_ID: record.id, names.LOSS_REASON: record.reason, names.LOSS_COUNT: record.count}
+        return names.LOSS_EVENT, loss
+    identity = {names.RUN_ID: record.run.id, names.CONVERSATION_ID: record.run.conversation_id}
+    if isinstance(record, MessageRecord):
+        return names.MESSAGE_EVENT, identity | {
+            names.BOOK_ID: record.book_id,
+            names.MESSAGE_NUMBER: record.number,
+            names.DIALECT: record.dialect,
+            names.MESSAGE_KIND: record.kind,
+            names.MESSAGE_SLOT: record.slot,
+            names.MESSAGE_ROLE: record.role,
+            names.MESSAGE_SUMMARY: record.summary,
+        }
+    return names.RUN_EVENT, identity | {
+        names.AGENT_NAME: record.run.agent,
+        names.RUN_SEQUENCE: record.sequence,
+        names.RUN_STATUS: record.status,
+        names.ERROR_TYPE: record.error_type,
+        names.RUN_START: record.start,
+        names.RUN_END: record.end,
+        names.RUN_HEARTBEAT: record.heartbeat_seconds,
+        names.RUN_ACTIVITY: record.activity,
+        names.RUN_MODELS: record.models,
+        names.RUN_INPUT: record.input,
+        names.RUN_OUTPUT: record.output,
+        **_totals(record),
+    }

@@ -1,0 +1,138 @@
+"""The queue between the agent and the network. The agent appends; a thread does everything else."""
+
+import gzip
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from queue import Empty, SimpleQueue
+from typing import TYPE_CHECKING, Any
+
+from glassloop.core.faults import contained, lose, take_losses
+from glassloop.core.ids import new_id
+from glassloop.core.records import CallRecord, LossRecord, MessageRecord, Record
+from glassloop.core.settings import ContentMode, ExportSettings
+from glassloop.export.destination import Destination, Signal
+from glassloop.export.tally import TallyWriter
+
+if TYPE_CHECKING:
+    from glassloop.export.courier import Courier
+
+_INTERVAL_SECONDS = 0.5
+_QUEUE_BYTES = 64_000_000
+_HURRY_BYTES = 4_000_000
+_RECORD_BYTES = 1000
+_GZIP_LEVEL = 3
+# Losses are reported at this pace, or a refused report would cause the next one at once.
+_LOSS_REPORT_SECONDS = 30.0
+
+
+class Exporter:
+    def __init__(
+        self,
+        destination: Destination,
+        home: Path,
+        settings: ExportSettings,
+        resource: Mapping[str, Any],
+        content: ContentMode,
+        on_tick: Callable[[], None],
+    ) -> None:
+        self._destination = destination
+        self._home = home
+        self._settings = settings
+        self._resource = resource
+        self._content = content
+        self._on_tick = on_tick
+        self._queue: deque[Record] = deque()
+        # Each has one writer, so the difference needs no lock.
+        self._bytes_queued = 0
+        self._bytes_taken = 0
+        self._wake: SimpleQueue[None] = SimpleQueue()
+        self._couriers: dict[Signal, Courier] = {}
+        self._tally = TallyWriter.if_wanted()
+        self._report_losses_at = 0.0
+        self.started = False
+        # Held while encoding, which is also when the late imports happen.
+        self.working = threading.RLock()
+
+    def submit(self, record: Record) -> bool:
+        """Callers take turns: the pipeline's lock is held."""
+        size, waiting = _size(record), self._bytes_queued - self._bytes_taken
+        if waiting + size > _QUEUE_BYTES:
+            lose("queue_full", "records come faster than they can be exported, so some are being dropped")
+            return False
+        self._queue.append(record)
+        self._bytes_queued += size
+        if waiting <= _HURRY_BYTES < waiting + size:
+            self._wake.put(None)
+        return True
+
+    def start(self) -> None:
+        if not self.started:
+            self.started = True
+            # Python refuses new threads while it shuts down. The last flush then does the work.
+            with suppress(RuntimeError):
+                threading.Thread(target=self._run, name="glassloop-export", daemon=True).start()
+
+    def flush(self, timeout: float, *, exiting: bool = False) -> bool:
+        """True if everything was delivered. What was not is in the spool."""
+        self._report_losses_at = 0.0
+        self._export()
+        deadline = time.monotonic() + timeout
+        for courier in self._couriers.values():
+            courier.hurry()
+        delivered = [courier.settle(deadline, exiting=exiting) for courier in self._couriers.values()]
+        if exiting and self._tally:
+            self._tally.add(_losses())
+        return all(delivered)
+
+    def _run(self) -> None:
+        while True:
+            with suppress(Empty):
+                self._wake.get(timeout=_INTERVAL_SECONDS)
+            with contained("exporting"):
+                self._export()
+
+    def _export(self) -> None:
+        with contained("closing idle runs"):
+            self._on_tick()
+        with self.working:
+            from glassloop.export.otlp import Encoder
+
+            if not self._couriers:
+                self._start_couriers()
+            records = [self._queue.popleft() for _ in range(len(self._queue))]
+            self._bytes_taken += sum(map(_size, records))
+            if time.monotonic() >= self._report_losses_at and (losses := _losses()):
+                self._report_losses_at = time.monotonic() + _LOSS_REPORT_SECONDS
+                records += losses
+            for signal, batch in Encoder(self._resource, self._content).encode(records):
+                if signal in self._couriers:
+                    self._couriers[signal].post(gzip.compress(batch, _GZIP_LEVEL))
+            if records and self._tally:
+                self._tally.add(records)
+
+    def _start_couriers(self) -> None:
+        from glassloop.export.courier import Courier
+
+        if any(target.grpc for target in self._destination.targets.values()):
+            import grpc  # noqa: F401 (here, where a fork waits for it)
+
+        spool_bytes = self._settings.spool_megabytes * 1e6
+        self._couriers = {
+            signal: Courier(signal, self._destination, self._home, spool_bytes) for signal in self._destination.signals
+        }
+
+
+def _losses() -> list[Record]:
+    return [LossRecord(new_id(), time.time_ns(), reason, count) for reason, count in take_losses().items()]
+
+
+def _size(record: Record) -> int:
+    if isinstance(record, MessageRecord):
+        return _RECORD_BYTES + len(record.body)
+    if isinstance(record, CallRecord):
+        return _RECORD_BYTES + sum(map(len, record.whole_messages.values()))
+    return _RECORD_BYTES

@@ -1,0 +1,35 @@
+"""Who is sending: the OTLP resource."""
+
+import os
+import socket
+import sys
+from pathlib import Path
+
+from glassloop.core import names
+from glassloop.core.version import FORMAT, VERSION
+from glassloop.export.destination import parse_pairs
+
+
+def describe_process() -> dict[str, str | int]:
+    given = parse_pairs(os.environ.get("OTEL_RESOURCE_ATTRIBUTES", ""))
+    return {
+        "host.name": socket.gethostname(),
+        "process.pid": os.getpid(),
+        "telemetry.sdk.language": "python",
+        "telemetry.sdk.name": names.SCOPE,
+        "telemetry.sdk.version": VERSION,
+        **given,
+        names.SERVICE_NAME: os.environ.get("OTEL_SERVICE_NAME") or given.get(names.SERVICE_NAME) or _program(),
+        names.FORMAT: FORMAT,
+    }
+
+
+def _program() -> str:
+    script = sys.argv[0] if sys.argv else ""
+    if script == "-m":
+        # The module's package is still being imported, and Python has not filled in its path.
+        return sys.orig_argv[-len(sys.argv)].removeprefix("-m")
+    if script in ("", "-", "-c"):
+        return "python"
+    path = Path(script).absolute()
+    return path.parent.name if path.stem == "__main__" else path.stem

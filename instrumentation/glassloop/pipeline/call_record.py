@@ -1,0 +1,88 @@
+"""Describe a call that has ended."""
+
+from collections.abc import Mapping
+
+from glassloop.core import jsonio
+from glassloop.core.messages import Message, Text
+from glassloop.core.prices import Bill
+from glassloop.core.ranges import to_ranges
+from glassloop.core.records import CallRecord
+from glassloop.core.settings import ModelPrices
+from glassloop.dialects import DIALECTS
+from glassloop.dialects.providers import provider_for
+from glassloop.pipeline.exchange import Call, Exchange, Result
+from glassloop.pipeline.whole_messages import whole_messages
+from glassloop.runs.book import Scribe
+from glassloop.runs.estimates import complete_usage
+
+
+def call_record(
+    exchange: Exchange, result: Result, prices: Mapping[str, ModelPrices], *, with_whole_messages: bool
+) -> CallRecord:
+    call, reply = exchange.call, result.reply
+    request, placement, scribe = call.context.request, call.placement, call.placement.scribe
+    first_chunk_at = exchange.first_chunk_at if exchange.is_stream else None
+    return CallRecord(
+        run=placement.run.identity,
+        span_id=placement.span_id,
+        parent_span_id=placement.parent_span_id,
+        start=call.start,
+        end=call.attempts[-1].end,
+        error_type=result.failure.type if result.failure else "",
+        number=placement.number,
+        operation=request.operation,
+        dialect=request.dialect,
+        provider=provider_for(call.endpoint.host, call.endpoint.path, DIALECTS[request.dialect].PROVIDER),
+        endpoint=call.endpoint,
+        request_model=request.model,
+        streamed=request.streamed,
+        # Stop sequences are the only parameter that is the user's own text.
+        parameters={k: v for k, v in request.parameters.items() if scribe or k != "stop_sequences"},
+        output_type=request.output_type,
+        previous_response_id=request.previous_response_id,
+        follows=placement.follows,
+        attempts=tuple(call.attempts),
+        outcome=result.outcome,
+        response_id=reply.id if reply else "",
+        response_model=reply.model if reply else "",
+        finish_reasons=reply.finish_reasons if reply else (),
+        first_chunk_seconds=None if first_chunk_at is None else (first_chunk_at - call.start) / 1e9,
+        dimensions=reply.dimensions if reply else None,
+        unparsed=result.unparsed,
+        bill=_bill(call, result, prices),
+        book_id=scribe.book.id if scribe else "",
+        context=to_ranges(placement.context_numbers),
+        reply=_write_reply(scribe, result) if scribe else None,
+        error=_write_error(scribe, result) if scribe else None,
+        whole_messages=whole_messages(call.context, reply, call.secrets) if with_whole_messages else {},
+    )
+
+
+def _bill(call: Call, result: Result, prices: Mapping[str, ModelPrices]) -> Bill | None:
+    """None if the model never began to answer."""
+    reply, request = result.reply, call.context.request
+    if reply is None or (reply.failure and not reply.id and reply.usage.input is None):
+        return None
+    return Bill(
+        usage=complete_usage(reply, call.context.estimated_tokens()),
+        models=tuple(filter(None, (reply.model, request.model))),
+        url=f"{call.endpoint.scheme}://{call.endpoint.host}{call.endpoint.path}",
+        service_tier=reply.service_tier or request.service_tier,
+        time=call.start,
+        own_prices=prices,
+    )
+
+
+def _write_reply(scribe: Scribe, result: Result) -> int | None:
+    if result.reply is None:
+        return None
+    message = next(iter(result.reply.choices), Message("assistant", ()))
+    return scribe.write("reply", jsonio.dumps(result.reply.body), message)
+
+
+def _write_error(scribe: Scribe, result: Result) -> int | None:
+    """An error's text can quote the prompt, so it is content and stays out of the span."""
+    if result.failure is None:
+        return None
+    text = result.failure.message
+    return scribe.write("error", jsonio.dumps(text), Message("error", (Text(text),)))

@@ -1,0 +1,106 @@
+"""A model call, and each HTTP exchange that it takes."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from glassloop.core import jsonio
+from glassloop.core.calls import Attempt, Endpoint, Failure, Outcome, Reply
+from glassloop.dialects import DIALECTS, read_error
+from glassloop.dialects.sse import split_events
+from glassloop.runs.context import Context
+from glassloop.runs.tracker import Placement
+
+
+@dataclass(frozen=True, slots=True)
+class HttpRequest:
+    endpoint: Endpoint
+    body: bytes
+    # How many attempts came before, if the SDK says so.
+    retry_count: int = 0
+    # The request's own credentials, to redact wherever they turn up.
+    secrets: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class HttpResponse:
+    status: int
+    content_type: str
+    # Undoes the content encoding, as far as the bytes go.
+    decode: Callable[[bytes], bytes] = bytes
+    # The provider's advice on retrying.
+    should_retry: bool | None = None
+    retry_after: float = 0.0
+
+
+@dataclass(eq=False, slots=True)
+class Call:
+    endpoint: Endpoint
+    context: Context
+    placement: Placement
+    start: int
+    body_hash: int
+    secrets: tuple[str, ...]
+    attempts: list[Attempt] = field(default_factory=list)
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    outcome: Outcome
+    reply: Reply | None = None
+    failure: Failure | None = None
+    unparsed: bool = False
+
+
+@dataclass(eq=False, slots=True)
+class Exchange:
+    """A transport fills this in as the agent reads. It keeps the bytes; they are parsed once, at the end."""
+
+    call: Call
+    start: int
+    response: HttpResponse | None = None
+    chunks: list[bytes] = field(default_factory=list)
+    first_chunk_at: int | None = None
+    end: int | None = None
+    read_to_end: bool = False
+    # What interrupted the exchange, if anything did.
+    failure: Failure | None = None
+
+    def receive(self, chunk: bytes) -> None:
+        if self.first_chunk_at is None:
+            self.first_chunk_at = time.time_ns()
+        self.chunks.append(chunk)
+
+    @property
+    def is_stream(self) -> bool:
+        if self.response is None or self.response.status >= 300:
+            return False
+        content_type = self.response.content_type
+        return "event-stream" in content_type or (self.call.context.request.streamed and "json" not in content_type)
+
+    def result(self) -> Result:
+        stopped: Outcome = "error" if self.failure else "cancelled"
+        if self.response is None:
+            return Result(stopped, failure=self.failure)
+        body = self.response.decode(b"".join(self.chunks))
+        if self.response.status >= 300:
+            return Result("error", failure=read_error(self.response.status, body))
+
+        dialect = DIALECTS[self.call.context.request.dialect]
+        if self.is_stream:
+            reply = dialect.read_stream(split_events(body))
+        elif isinstance(fields := jsonio.loads_or_text(body.decode(errors="replace")), dict):
+            reply = dialect.read_reply(fields)
+        elif self.read_to_end:
+            failure = Failure("unparsable_reply", body.decode(errors="replace"))
+            return Result("error", failure=failure, unparsed=True)
+        else:
+            return Result(stopped, failure=self.failure)
+
+        if reply.failure:
+            return Result("error", reply, reply.failure)
+        if reply.complete:
+            return Result("ok", reply)
+        if self.read_to_end:
+            return Result("error", reply, Failure("incomplete_stream", "The stream ended before the reply did."))
+        return Result(stopped, reply, self.failure)

@@ -1,0 +1,178 @@
+"""The one way in for transports. It holds the lock over all run state."""
+
+import math
+import os
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from xxhash import xxh3_64_intdigest
+
+from glassloop.core import jsonio
+from glassloop.core.calls import Attempt, Failure, Request
+from glassloop.core.faults import contained
+from glassloop.core.records import HttpRecord, RunIdentity, RunStatus, Sink
+from glassloop.core.settings import Settings
+from glassloop.dialects import dialect_for
+from glassloop.pipeline.call_record import call_record
+from glassloop.pipeline.exchange import Call, Exchange, HttpRequest, Result
+from glassloop.pipeline.retries import HeldCalls
+from glassloop.runs.context import Context, DigestCache
+from glassloop.runs.linking import newest_turn_keys, reply_keys
+from glassloop.runs.tracker import Tracker, tool_span_id
+
+
+class Pipeline:
+    def __init__(
+        self,
+        agent: str,
+        settings: Settings,
+        sink: Sink,
+        *,
+        keeps_content: bool,
+        whole_messages: bool = False,
+        on_first_call: Callable[[], None] | None = None,
+    ) -> None:
+        self.keeps_content = keeps_content
+        self._settings = settings
+        self._sink = sink
+        self._on_first_call = on_first_call
+        self._whole_messages = whole_messages
+        self._tracker = Tracker(agent, settings, sink, keeps_content=keeps_content)
+        self._digests = DigestCache()
+        self._held = HeldCalls()
+        self._open: dict[str, Exchange] = {}
+        self._ended: deque[Exchange] = deque()
+        self._lock = threading.RLock()
+        self._busy = False
+        self._pid = os.getpid()
+
+    @contextmanager
+    def _exclusive(self) -> Iterator[bool]:
+        """False if this thread is inside already: a finalizer or a signal handler has interrupted us."""
+        with self._lock:
+            if self._busy:
+                yield False
+                return
+            self._busy = True
+            try:
+                yield True
+            finally:
+                self._busy = False
+
+    def before(self, http: HttpRequest) -> Exchange | None:
+        """None if the request is no model call."""
+        now = time.time_ns()
+        request = _read_request(http)
+        if request is None:
+            return None
+        body_hash = xxh3_64_intdigest(http.body)
+        with self._exclusive() as entered:
+            if not entered:
+                return None
+            if on_first_call := self._on_first_call:
+                self._on_first_call = None
+                on_first_call()
+            if held := self._held.take_retried(body_hash, http.retry_count, self._tracker.caller.get()):
+                call = held.exchange.call
+            else:
+                context = Context(request, self._digests)
+                self._end_stream_left_open(context)
+                self._settle_ended()
+                placement = self._tracker.begin(context, now, http.secrets)
+                call = Call(http.endpoint, context, placement, now, body_hash, http.secrets)
+            exchange = self._open[call.placement.span_id] = Exchange(call, now)
+            return exchange
+
+    def after(self, exchange: Exchange, error: BaseException | None = None) -> None:
+        """End an exchange with what has arrived. Only the first time counts."""
+        # A forked child inherits its parent's streams, which are the parent's to report.
+        if exchange.end is not None or os.getpid() != self._pid:
+            return
+        exchange.end = time.time_ns()
+        if isinstance(error, Exception):
+            exchange.failure = Failure(type(error).__name__, str(error))
+        self._ended.append(exchange)
+        with self._exclusive() as entered:
+            if entered:
+                self._settle_ended()
+
+    def tool_at_work(self) -> tuple[RunIdentity, str] | None:
+        """The run and parent span for other work that the agent is doing now, if it is inside a tool."""
+        with self._exclusive() as entered:
+            step = self._tracker.step_running_tools() if entered else None
+            return (step.run.identity, tool_span_id(step)) if step else None
+
+    def record(self, record: HttpRecord) -> None:
+        with self._lock:
+            self._sink(record)
+
+    def tick(self) -> None:
+        with self._exclusive() as entered:
+            if entered:
+                self._settle_ended()
+                self._give_up_on_retries(time.monotonic())
+                self._tracker.runs.tick()
+
+    def stop_waiting_for_retries(self) -> None:
+        with self._exclusive() as entered:
+            if entered:
+                self._give_up_on_retries(math.inf)
+
+    def close(self, interruption: RunStatus | None = None, error_type: str = "") -> None:
+        """The process is ending; see `OpenRuns.close_all`."""
+        with self._exclusive() as entered:
+            if not entered:
+                return
+            for exchange in list(self._open.values()):
+                self.after(exchange)
+            self._settle_ended()
+            self._give_up_on_retries(math.inf)
+            self._tracker.runs.close_all(interruption, error_type)
+
+    def _end_stream_left_open(self, context: Context) -> None:
+        """An agent may stop reading once it has the reply, and never close the stream."""
+        caller = self._tracker.caller.get()
+        exchange = self._open.get(caller.call_span_id) if caller else None
+        reply = exchange.result().reply if exchange and exchange.is_stream else None
+        if exchange and reply and reply_keys(reply) & newest_turn_keys(context.history):
+            self.after(exchange)
+
+    def _settle_ended(self) -> None:
+        while self._ended:
+            exchange = self._ended.popleft()
+            if self._open.pop(exchange.call.placement.span_id, None) is None:
+                continue
+            result = Result("error", failure=Failure("unparsable_reply"), unparsed=True)
+            with contained("reading a reply"):
+                result = exchange.result()
+            exchange.chunks = []
+            status = exchange.response.status if exchange.response else None
+            error_type = result.failure.type if result.failure else ""
+            exchange.call.attempts.append(Attempt(exchange.start, exchange.end or 0, status, error_type))
+            if not self._held.hold(exchange, result):
+                self._finish(exchange, result)
+
+    def _give_up_on_retries(self, now: float) -> None:
+        for held in self._held.take_expired(now):
+            self._finish(held.exchange, held.result)
+
+    def _finish(self, exchange: Exchange, result: Result) -> None:
+        call = exchange.call
+        with contained("recording a call"):
+            record = call_record(exchange, result, self._settings.prices, with_whole_messages=self._whole_messages)
+            if record.bill:
+                call.placement.run.ledger.add(record.bill)
+            self._sink(record)
+        last = call.attempts[-1]
+        self._tracker.finish(call.placement, call.context, result.reply, result.outcome, last.error_type, last.end)
+
+
+def _read_request(http: HttpRequest) -> Request | None:
+    dialect = dialect_for(http.endpoint.path)
+    try:
+        return dialect.read_request(http.endpoint.path, jsonio.split_object(http.body)) if dialect else None
+    except ValueError:
+        return None

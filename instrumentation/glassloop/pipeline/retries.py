@@ -1,0 +1,74 @@
+"""Join an SDK's retries into one call.
+
+Attempts share no id, and a failed one does not say whether another will come. So a call whose
+failure an SDK would retry is held for as long as the SDK might wait.
+"""
+
+import time
+from dataclasses import dataclass
+
+from glassloop.pipeline.exchange import Exchange, Result
+from glassloop.runs.state import Step
+
+# The openai and anthropic SDKs back off for at most 8 s, or as long as Retry-After says.
+_LONGEST_BACKOFF_SECONDS = 10.0
+_LONGEST_RETRY_AFTER_SECONDS = 120.0
+_RETRIED_STATUSES = (307, 308, 408, 409, 429)
+
+
+@dataclass(eq=False, frozen=True, slots=True)
+class Held:
+    exchange: Exchange
+    result: Result
+    until: float
+
+
+class HeldCalls:
+    def __init__(self) -> None:
+        self._by_body: dict[int, list[Held]] = {}
+
+    def hold(self, exchange: Exchange, result: Result) -> bool:
+        """False if no retry can follow."""
+        if result.outcome != "error" or not _may_be_retried(exchange):
+            return False
+        retry_after = min(exchange.response.retry_after, _LONGEST_RETRY_AFTER_SECONDS) if exchange.response else 0
+        held = Held(exchange, result, time.monotonic() + _LONGEST_BACKOFF_SECONDS + retry_after)
+        self._by_body.setdefault(exchange.call.body_hash, []).append(held)
+        return True
+
+    def take_retried(self, body_hash: int, retry_count: int, caller: Step | None) -> Held | None:
+        candidates = [held for held in self._by_body.get(body_hash, ()) if _is_next(held, retry_count)]
+        if not candidates:
+            return None
+        chosen = max(candidates, key=lambda held: held.exchange.call.placement.step is caller)
+        self._release(chosen)
+        return chosen
+
+    def take_expired(self, now: float) -> list[Held]:
+        expired = [held for calls in self._by_body.values() for held in calls if held.until <= now]
+        for held in expired:
+            self._release(held)
+        return expired
+
+    def _release(self, held: Held) -> None:
+        body_hash = held.exchange.call.body_hash
+        self._by_body[body_hash].remove(held)
+        if not self._by_body[body_hash]:
+            del self._by_body[body_hash]
+
+
+def _may_be_retried(exchange: Exchange) -> bool:
+    response = exchange.response
+    if response is None:
+        return True
+    if response.status < 300:
+        # The SDK reads a plain reply inside its retry loop, but hands a stream over as it opens.
+        return exchange.failure is not None and not exchange.is_stream
+    if response.should_retry is not None:
+        return response.should_retry
+    return response.status in _RETRIED_STATUSES or response.status >= 500
+
+
+def _is_next(held: Held, retry_count: int) -> bool:
+    redirected = [attempt.status in (307, 308) for attempt in held.exchange.call.attempts]
+    return retry_count == redirected.count(False)

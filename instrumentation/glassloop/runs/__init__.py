@@ -1,0 +1,1 @@
+"""Rebuild runs and conversations from the calls that an agent makes."""

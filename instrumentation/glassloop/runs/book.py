@@ -1,0 +1,116 @@
+"""A conversation's book: each distinct piece of content gets a number and is exported once.
+
+Large base64 strings are cut out as blobs with numbers of their own, and so are the pieces of a
+message too big for one record. The message holds `\\x01<number>\\x01` in their place, which no
+JSON text can contain.
+"""
+
+import re
+import time
+from collections.abc import Hashable, Sequence
+
+from xxhash import xxh3_64_intdigest
+
+from glassloop.core import jsonio
+from glassloop.core.ids import new_id
+from glassloop.core.jsonio import Encoded
+from glassloop.core.messages import SUMMARY_LENGTH, Message
+from glassloop.core.records import BLOB_MARK, MessageRecord, RunIdentity, Sink
+from glassloop.core.redaction import redact
+from glassloop.runs.context import Context
+
+_SMALLEST_BLOB = 8192
+# In characters, of up to four bytes each.
+_LARGEST_PIECE = 250_000
+_BASE64 = re.compile(rf'(?:(?<=")|(?<=base64,))([A-Za-z0-9+/]{{{_SMALLEST_BLOB},}}+={{0,2}})(?=\\*")')
+_SECONDS_PER_DAY = 86_400
+
+
+def today() -> int:
+    return int(time.time() // _SECONDS_PER_DAY)
+
+
+def summarise(message: Message, secrets: Sequence[str]) -> str:
+    # Redact a longer text first, or the cut could leave half a secret that no rule matches.
+    return redact(message.outline(SUMMARY_LENGTH * 3), secrets)[:SUMMARY_LENGTH]
+
+
+class Book:
+    """Lasts for one process and one day, so no stored message is needed for ever."""
+
+    def __init__(self) -> None:
+        self.id = new_id()
+        self.day = today()
+        self.numbers: dict[Hashable, int] = {}
+        self.size = 0
+
+
+class Scribe:
+    """Writes one call's content into its book."""
+
+    def __init__(self, book: Book, run: RunIdentity, dialect: str, secrets: Sequence[str], sink: Sink) -> None:
+        self.book = book
+        self.secrets = secrets
+        self._run = run
+        self._dialect = dialect
+        self._sink = sink
+
+    def write_context(self, context: Context) -> list[int]:
+        known = self.book.numbers
+        return [
+            known[key] if key in known else self._write_entry(context, position)
+            for position, key in enumerate(context.keys)
+        ]
+
+    def write(self, kind: str, raw: bytes, message: Message) -> int:
+        return self._write_message(None, kind, "", raw, message)
+
+    def _write_entry(self, context: Context, position: int) -> int:
+        entry = context.entries[position]
+        return self._write_message(context.keys[position], entry.kind, entry.slot, entry.raw, context.message(position))
+
+    def _write_message(self, key: Hashable, kind: str, slot: str, raw: Encoded, message: Message) -> int:
+        text = str(raw, "utf-8", "replace")
+        if "\\u" in text or "\\/" in text:
+            # Equal JSON without the optional escapes, so that it can be read and searched.
+            text = jsonio.unescaped(text)
+        body = self._redact_and_cut(text)
+        return self._send(key, kind, slot, message.role, summarise(message, self.secrets), body)
+
+    def _redact_and_cut(self, text: str) -> str:
+        if len(text) < _SMALLEST_BLOB:
+            return redact(text, self.secrets)
+        # Text and base64 take turns. Base64 is not redacted: by chance it would match a key's shape.
+        pieces = [piece if i % 2 else redact(piece, self.secrets) for i, piece in enumerate(_BASE64.split(text))]
+        text_too_long = sum(map(len, pieces[::2])) > _LARGEST_PIECE
+        return "".join(self._blobs(p) if i % 2 or text_too_long else p for i, p in enumerate(pieces))
+
+    def _blobs(self, text: str) -> str:
+        marks = []
+        for start in range(0, len(text), _LARGEST_PIECE):
+            piece = text[start : start + _LARGEST_PIECE]
+            key = ("blob", xxh3_64_intdigest(piece.encode()))
+            known = self.book.numbers
+            number = known[key] if key in known else self._send(key, "blob", "", "", "", piece)
+            marks.append(f"{BLOB_MARK}{number}{BLOB_MARK}")
+        return "".join(marks)
+
+    def _send(self, key: Hashable, kind: str, slot: str, role: str, summary: str, body: str) -> int:
+        number = self.book.size
+        self.book.size += 1
+        record = MessageRecord(
+            run=self._run,
+            time=time.time_ns(),
+            book_id=self.book.id,
+            number=number,
+            dialect=self._dialect,
+            kind=kind,
+            slot=slot,
+            role=role,
+            summary=summary,
+            body=body,
+        )
+        # A message that had to be dropped is sent again with the next call that holds it.
+        if self._sink(record) and key is not None:
+            self.book.numbers[key] = number
+        return number

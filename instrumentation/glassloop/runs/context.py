@@ -1,0 +1,64 @@
+"""A request's entries, each decoded only if it is new. Most of a request was in the one before."""
+
+from collections.abc import Iterator
+
+from xxhash import xxh3_64_intdigest
+
+from glassloop.core.calls import Request
+from glassloop.core.messages import Message
+from glassloop.dialects import read_entry
+from glassloop.runs.digests import Digest, digest
+from glassloop.runs.estimates import estimate_tokens
+
+_CACHED_DIGESTS = 8192
+
+EntryKey = tuple[str, str, int]
+
+
+class DigestCache:
+    """Two generations: dropping the older one costs less than keeping a strict order of use."""
+
+    def __init__(self) -> None:
+        self.recent: dict[EntryKey, Digest] = {}
+        self.older: dict[EntryKey, Digest] = {}
+
+    def age(self) -> None:
+        if len(self.recent) > _CACHED_DIGESTS:
+            self.older, self.recent = self.recent, {}
+
+
+class Context:
+    def __init__(self, request: Request, cache: DigestCache) -> None:
+        self.request = request
+        self.entries = request.setup + request.history
+        self.keys: list[EntryKey] = [(entry.kind, entry.slot, xxh3_64_intdigest(entry.raw)) for entry in self.entries]
+        self.history_start = len(request.setup)
+        self._messages: dict[int, Message] = {}
+        cache.age()
+        self.history = [
+            cache.recent.get(key) or self._digest(position, cache)
+            for position, key in enumerate(self.keys[self.history_start :], self.history_start)
+        ]
+
+    def _digest(self, position: int, cache: DigestCache) -> Digest:
+        key = self.keys[position]
+        found = cache.recent[key] = cache.older.get(key) or digest(self.message(position))
+        return found
+
+    def message(self, position: int) -> Message:
+        if position not in self._messages:
+            self._messages[position] = read_entry(self.request.dialect, self.entries[position])
+        return self._messages[position]
+
+    def history_message(self, index: int) -> Message:
+        return self.message(self.history_start + index)
+
+    def last_user_message(self) -> Message | None:
+        index = next((i for i in reversed(range(len(self.history))) if self.history[i].is_from_user), None)
+        return None if index is None else self.history_message(index)
+
+    def estimated_tokens(self) -> Iterator[int]:
+        for position in range(self.history_start):
+            if self.entries[position].kind != "parameters":
+                yield estimate_tokens(self.message(position))
+        yield from (item.tokens for item in self.history)

@@ -1,0 +1,73 @@
+"""What linking needs to know about a message, without keeping its text.
+
+Clients re-serialise messages, rewrite ids and move cache markers, so a digest ignores all three.
+"""
+
+import json
+import re
+
+from msgspec import Struct
+
+from glassloop.core import jsonio
+from glassloop.core.messages import Message, Opaque, Text, ToolCall, ToolResult
+from glassloop.runs.estimates import estimate_tokens
+
+_LEADING_CHARACTERS = 64
+_OBSERVATION = re.compile(r"^\W{0,3}observation\b\W{0,3}", re.IGNORECASE | re.MULTILINE)
+
+
+class Digest(Struct, frozen=True, gc=False):
+    role: str
+    fingerprint: int
+    # Hashes of each tool call's name and parsed arguments, and the ids of those calls.
+    call_keys: tuple[int, ...]
+    call_ids: tuple[str, ...]
+    text_key: int | None
+    result_ids: tuple[str, ...]
+    # The message is, or ends with, a text agent's "Observation: ...".
+    observes: bool
+    tokens: int
+
+    @property
+    def is_from_user(self) -> bool:
+        return self.role == "user" and not self.observes
+
+
+def digest(message: Message) -> Digest:
+    calls = message.tool_calls
+    call_keys = tuple(call_key(call) for call in calls)
+    results = [part for part in message.parts if isinstance(part, ToolResult)]
+    text = message.text.strip()
+    observation = find_observation(message)
+    leading = ""
+    if message.role == "assistant":
+        said = message.text[: observation.start()] if observation else text
+        # Clients often drop inline thinking before they repeat a reply.
+        leading = " ".join(said.rpartition("</think>")[2][: _LEADING_CHARACTERS * 4].split())
+    others = tuple(part.kind for part in message.parts if isinstance(part, Opaque))
+    return Digest(
+        role=message.role,
+        fingerprint=hash((message.role, text, call_keys, others, *(result.text for result in results))),
+        call_keys=call_keys,
+        call_ids=tuple(call.id for call in calls),
+        text_key=hash(leading[:_LEADING_CHARACTERS]) if leading else None,
+        result_ids=tuple(result.id for result in results),
+        observes=observation is not None,
+        tokens=estimate_tokens(message),
+    )
+
+
+def call_key(call: ToolCall) -> int:
+    arguments = jsonio.loads_or_text(call.arguments) or {}
+    return hash((call.name, json.dumps(arguments, sort_keys=True)))
+
+
+def find_observation(message: Message) -> re.Match[str] | None:
+    if not any(isinstance(part, Text) for part in message.parts) or message.role == "system":
+        return None
+    text = message.text
+    if message.role == "assistant":
+        start = text.rfind("\nObservation:")
+        return _OBSERVATION.search(text, start) if start >= 0 else None
+    # smolagents puts a line with the call's id first.
+    return _OBSERVATION.search(text, 0, 200) if text.startswith("Call id") else _OBSERVATION.match(text)

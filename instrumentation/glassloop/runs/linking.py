@@ -1,0 +1,174 @@
+"""Which earlier reply does a request follow? docs/runs.md states the rule.
+
+Ids alone cannot tell: they recur across conversations, some hosts send none, and frameworks
+rewrite them. So a request follows the reply that it names or repeats.
+"""
+
+from collections import OrderedDict, deque
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+
+from glassloop.core.calls import Reply
+from glassloop.runs.context import Context
+from glassloop.runs.digests import Digest, digest
+from glassloop.runs.state import Conversation, Step
+
+_REMEMBERED_CONVERSATIONS = 2000
+_REMEMBERED_REPLIES = 32
+_COMPARED_MESSAGES = 12
+# A reply is followed a second time only by a retry or a branch, and those come soon.
+_FOLLOWED_CANDIDATES = 8
+
+
+@dataclass(eq=False, slots=True)
+class Answer:
+    """A reply that a later request may follow."""
+
+    step: Step
+    keys: frozenset[Hashable]
+    call_ids: frozenset[str]
+    # The history that led to the reply: a hash of all of it, and fingerprints of its end.
+    history: int
+    tail: tuple[int, ...]
+    followed: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Match:
+    answer: Answer
+    # Where the request repeats the reply. Empty, at the start, if it only names it.
+    turn: range
+    ambiguous: bool = False
+
+
+def reply_keys(reply: Reply) -> set[Hashable]:
+    return _repeat_keys([digest(choice) for choice in reply.choices])
+
+
+def newest_turn_keys(history: Sequence[Digest]) -> set[Hashable]:
+    turn = next(_assistant_turns(history), range(0))
+    return _repeat_keys(history[turn.start : turn.stop])
+
+
+def _repeat_keys(turn: Sequence[Digest]) -> set[Hashable]:
+    calls: set[Hashable] = {("call", key) for item in turn for key in item.call_keys}
+    return calls | {("text", item.text_key) for item in turn if item.text_key is not None}
+
+
+def _assistant_turns(history: Sequence[Digest]) -> Iterator[range]:
+    """Newest first. One reply can come back as several messages in a row."""
+    stop = len(history)
+    while stop > 0:
+        start = stop
+        while start > 0 and history[start - 1].role == "assistant":
+            start -= 1
+        if start < stop:
+            yield range(start, stop)
+        stop = start - 1
+
+
+class ReplyIndex:
+    def __init__(self) -> None:
+        self._unfollowed: dict[Hashable, dict[Answer, None]] = {}
+        self._followed: dict[Hashable, dict[Answer, None]] = {}
+        self._conversations: OrderedDict[Conversation, deque[Answer]] = OrderedDict()
+
+    def add(self, step: Step, context: Context, reply: Reply) -> None:
+        call_ids = frozenset(tool.call_id for tool in step.tools if tool.call_id)
+        keys = reply_keys(reply) | {("call_id", call_id) for call_id in call_ids}
+        names = {"response": reply.id, "conversation": context.request.provider_conversation_id}
+        keys |= {(kind, name) for kind, name in names.items() if name}
+        fingerprints = tuple(item.fingerprint for item in context.history)
+        answer = Answer(step, frozenset(keys), call_ids, hash(fingerprints), fingerprints[-_COMPARED_MESSAGES:])
+        for key in keys:
+            self._unfollowed.setdefault(key, {})[answer] = None
+
+        answers = self._conversations.setdefault(step.run.conversation, deque())
+        self._conversations.move_to_end(step.run.conversation)
+        answers.append(answer)
+        if len(answers) > _REMEMBERED_REPLIES:
+            self._forget(answers.popleft())
+        if len(self._conversations) > _REMEMBERED_CONVERSATIONS:
+            for old in self._conversations.popitem(last=False)[1]:
+                self._forget(old)
+
+    def mark_followed(self, answer: Answer) -> None:
+        self._forget(answer)
+        answer.followed = True
+        for key in answer.keys:
+            answers = self._followed.setdefault(key, {})
+            answers[answer] = None
+            if len(answers) > _FOLLOWED_CANDIDATES:
+                del answers[next(iter(answers))]
+
+    def _forget(self, answer: Answer) -> None:
+        table = self._followed if answer.followed else self._unfollowed
+        for key in answer.keys:
+            if key in table:
+                table[key].pop(answer, None)
+                if not table[key]:
+                    del table[key]
+
+    def find(self, context: Context, caller: Step | None) -> Match | None:
+        """`caller` is the last step begun in this thread or task. It only ever breaks a tie."""
+        request = context.request
+        for key in (
+            ("response", request.previous_response_id),
+            ("conversation", request.provider_conversation_id),
+        ):
+            if named := self._unfollowed.get(key) or self._followed.get(key):
+                return Match(caller_or_newest(list(named), caller), range(0))
+        for age, turn in enumerate(_assistant_turns(context.history)):
+            if match := self._find_repeated(context.history, turn, caller, is_newest=age == 0):
+                return match
+        return self._find_by_result_id(context.history)
+
+    def _find_repeated(
+        self, history: Sequence[Digest], turn: range, caller: Step | None, *, is_newest: bool
+    ) -> Match | None:
+        repeated = history[turn.start : turn.stop]
+        keys = _repeat_keys(repeated)
+        # Behind a reply that we never saw, one that has been followed belongs to a look-alike conversation.
+        tables = (self._unfollowed, self._followed) if is_newest else (self._unfollowed,)
+        candidates = {answer: None for table in tables for key in keys for answer in table.get(key, ())}
+        if not candidates:
+            return None
+
+        before = tuple(item.fingerprint for item in history[: turn.start])
+        whole, tail = hash(before), set(before[-_COMPARED_MESSAGES:])
+        previous = before[-1] if before else None
+        after_system = not before or history[turn.start - 1].role == "system"
+        call_ids = {call_id for item in repeated for call_id in item.call_ids}
+        call_keys = {("call", key) for item in repeated for key in item.call_keys}
+
+        def score(answer: Answer) -> tuple[int, ...] | None:
+            same_calls = len(call_keys & answer.keys)
+            same_ids = bool(same_calls) and not call_ids.isdisjoint(answer.call_ids)
+            # Agents add passing reminders to the end of a request, so look a little further back.
+            same_previous = previous in answer.tail[-1 if after_system else -3 :]
+            awaited = bool(same_calls) and answer.step in answer.step.run.waiting
+            if not (same_ids or same_previous or awaited):
+                return None
+            shared = len(tail.intersection(answer.tail))
+            return same_ids, same_calls, answer.history == whole, shared, not answer.followed
+
+        scores = {answer: found for answer in candidates if (found := score(answer))}
+        if not scores:
+            return None
+        top = max(scores.values())
+        best = [answer for answer, found in scores.items() if found == top]
+        chosen = caller_or_newest(best, caller)
+        return Match(chosen, turn, ambiguous=len(best) > 1 and chosen.step is not caller)
+
+    def _find_by_result_id(self, history: Sequence[Digest]) -> Match | None:
+        """The reply was summarised away, but a result of its tools is still there."""
+        turn = next(_assistant_turns(history), range(0))
+        for item in reversed(history[turn.stop :]):
+            for result_id in item.result_ids:
+                if len(answers := self._unfollowed.get(("call_id", result_id), {})) == 1:
+                    return Match(next(iter(answers)), turn)
+        return None
+
+
+def caller_or_newest(answers: Sequence[Answer], caller: Step | None) -> Answer:
+    return max(answers, key=lambda answer: (answer.step is caller, answer.step.replied_at))

@@ -1,0 +1,141 @@
+"""Tools as the traffic shows them: asked for in one reply, answered in a later request."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from glassloop.core import jsonio
+from glassloop.core.calls import Reply
+from glassloop.core.messages import ToolResult
+from glassloop.core.records import ToolOutcome, ToolRecord
+from glassloop.core.redaction import redact
+from glassloop.runs.context import Context
+from glassloop.runs.digests import call_key, find_observation
+from glassloop.runs.state import AskedTool, Step
+from glassloop.runs.tool_failures import FailureReader
+
+# Pydantic AI's and smolagents' names for the tool that carries the final answer.
+_OUTPUT_TOOLS = ("final_result*", "final_answer")
+_ACTION = re.compile(r'^\W{0,3}Action\W{1,6}(?:action\W+|name\W+)?([\w.\-]{1,64})|"action": ?"([\w.\-]{1,64})"', re.M)
+_LONGEST_NAME = 256
+
+
+@dataclass(frozen=True, slots=True)
+class Found:
+    result: ToolResult
+    # Which message of the history holds it, and which part of that message it is.
+    message: int
+    part: int | None
+
+
+def note_asked_tools(step: Step, reply: Reply, output_tools: Sequence[str]) -> None:
+    if not reply.choices:
+        return
+    message = reply.choices[0]
+    step.tools = [
+        AskedTool(redact(call.name)[:_LONGEST_NAME], call.kind, call.id[:_LONGEST_NAME], call_key(call))
+        for call in message.tool_calls
+    ]
+    step.paused = reply.paused
+    patterns = (*_OUTPUT_TOOLS, *output_tools)
+    step.answers_by_tool = any(fnmatchcase(tool.name, p) for tool in step.tools for p in patterns)
+    if not step.tools and "Final Answer" not in message.text and (action := _ACTION.search(message.text)):
+        step.action = redact(action[1] or action[2])
+
+
+def find_observed_result(context: Context, turn: range) -> Found | None:
+    """A text agent's result: in the message after the reply, or added to the reply itself."""
+    for index in (turn.stop, turn.stop - 1):
+        if turn and index < len(context.history) and context.history[index].observes:
+            message = context.history_message(index)
+            if observation := find_observation(message):
+                return Found(ToolResult("", message.text[observation.end() :]), index, None)
+    return None
+
+
+def find_results(tools: Sequence[AskedTool], context: Context, turn: range) -> list[Found | None]:
+    """Each tool's result: by id where one matches, and otherwise in order."""
+    history = context.history
+    start = _start_of_reply(tools, context, turn)
+    results = [
+        Found(part, index, position)
+        for index in range(start, len(history))
+        if history[index].result_ids
+        for position, part in enumerate(context.history_message(index).parts)
+        if isinstance(part, ToolResult)
+    ]
+    repeated = [pair for item in history[start:] for pair in zip(item.call_keys, item.call_ids, strict=True)]
+
+    def take_by_id(tool: AskedTool) -> Found | None:
+        # The agent may have given the call an id of its own when it repeated it.
+        same_call = [pair for pair in repeated if pair[0] == tool.key]
+        call_id = tool.call_id
+        if same_call:
+            pair = (tool.key, call_id) if (tool.key, call_id) in same_call else same_call[0]
+            repeated.remove(pair)
+            call_id = pair[1]
+        found = next((found for found in results if found.result.id == call_id), None)
+        if found:
+            results.remove(found)
+        return found
+
+    by_id = [take_by_id(tool) for tool in tools]
+    return [found or (results.pop(0) if results else None) for found in by_id]
+
+
+def _start_of_reply(tools: Sequence[AskedTool], context: Context, turn: range) -> int:
+    """Some agents repeat parallel calls one at a time, each with its result."""
+    history = context.history
+    missing = len(tools) - sum(len(item.call_keys) for item in history[turn.start : turn.stop])
+    keys = {tool.key for tool in tools}
+    start = turn.start
+    for index in reversed(range(turn.start)):
+        item = history[index]
+        if missing <= 0 or not (item.result_ids or (item.call_keys and keys.issuperset(item.call_keys))):
+            break
+        if item.call_keys:
+            start, missing = index, missing - len(item.call_keys)
+    return start
+
+
+def tool_record(
+    step: Step,
+    index: int,
+    end: int,
+    failures: FailureReader,
+    found: Found | None = None,
+    book_id: str = "",
+    result_number: int | None = None,
+) -> ToolRecord:
+    tool = step.tools[index]
+    outcome: ToolOutcome = "unanswered"
+    error_code, unparsed = "", False
+    if found:
+        text = found.result.text
+        looks_like_json = text.lstrip()[:2].startswith(("{", "[{"))
+        value = jsonio.loads_or_text(text) if looks_like_json else None
+        unparsed = isinstance(value, str)
+        error_code = failures.error_code(found.result, jsonio.obj(value))
+        outcome = "error" if error_code else "ok"
+    return ToolRecord(
+        run=step.run.identity,
+        span_id=tool.span_id,
+        parent_span_id=step.span_id,
+        start=step.replied_at,
+        end=end,
+        error_type=error_code,
+        name=tool.name,
+        kind=tool.kind,
+        call_id=tool.call_id,
+        index=index,
+        cause_span_id=step.call_span_id,
+        call_number=step.call_number,
+        outcome=outcome,
+        shared_time=len(step.tools) > 1,
+        unparsed=unparsed,
+        book_id=book_id,
+        result=result_number,
+        result_part=found.part if found else None,
+        result_size=len(found.result.text.encode(errors="replace")) if found else None,
+    )

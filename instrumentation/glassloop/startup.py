@@ -1,0 +1,75 @@
+"""Turn watching on. Kept light: it runs at the start of every Python process under `glassloop run`."""
+
+import atexit
+import os
+import sys
+from pathlib import Path
+from types import ModuleType
+
+BOOTSTRAP_DIRECTORY = str(Path(__file__).with_name("_bootstrap"))
+
+_hooked = False
+
+
+def instrument(*, subprocesses: bool = True) -> None:
+    """Watch every model call that this process makes from now on. Calling it again changes nothing.
+
+    Python processes started later are watched too, through PYTHONPATH, unless `subprocesses` is false.
+    """
+    global _hooked
+    if os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true":
+        return
+    if subprocesses:
+        os.environ.update(environment_for_children())
+    if not _hooked:
+        _hooked = True
+        # Registered early, so that it runs after the agent's own exit handlers.
+        atexit.register(_on_exit)
+        from wrapt import register_post_import_hook
+
+        for package in ("httpx", "httpx2"):
+            register_post_import_hook(_watch, package)
+
+
+def flush(timeout: float = 5.0) -> bool:
+    """Export what is waiting, as before a serverless freeze.
+
+    True if all was delivered within `timeout` seconds. What was not is kept in the spool.
+    """
+    if not _hooked:
+        return True
+    from glassloop import watcher
+    from glassloop.core.faults import contained
+
+    with contained("flushing"):
+        return watcher.current().flush(timeout)
+    return False
+
+
+def environment_for_children() -> dict[str, str]:
+    """Paths are made absolute, because a child may start in another directory."""
+    python_path = os.environ.get("PYTHONPATH", "")
+    if BOOTSTRAP_DIRECTORY not in python_path.split(os.pathsep):
+        python_path = os.pathsep.join(filter(None, (BOOTSTRAP_DIRECTORY, python_path)))
+    variables = {"PYTHONPATH": python_path}
+    if Path("glassloop.toml").is_file():
+        variables["GLASSLOOP_CONFIG"] = str(Path("glassloop.toml").absolute())
+    for name in ("GLASSLOOP_CONFIG", "GLASSLOOP_HOME"):
+        if path := os.environ.get(name):
+            variables[name] = str(Path(path).expanduser().absolute())
+    return variables
+
+
+def _on_exit() -> None:
+    if watcher := sys.modules.get("glassloop.watcher"):
+        watcher.on_exit()
+
+
+def _watch(httpx: ModuleType) -> None:
+    # This runs inside the agent's own `import httpx`, which must succeed even if our install is broken.
+    try:
+        from glassloop import watcher
+    except Exception as error:
+        print(f"glassloop: not watching, because it failed to load: {error!r}", file=sys.stderr)
+    else:
+        watcher.watch(httpx)

@@ -1,0 +1,1 @@
+"""Thin hooks into HTTP clients."""

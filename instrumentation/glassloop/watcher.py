@@ -1,0 +1,161 @@
+"""This process's pipeline and exporter, from its first model call to its exit."""
+
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from functools import wraps
+from types import FrameType, ModuleType
+from typing import NoReturn, TypeVar
+
+from glassloop.core import names
+from glassloop.core.faults import contained, take_losses, warn_once
+from glassloop.core.records import RunStatus
+from glassloop.core.settings import ContentMode, Settings, SettingsError, content_mode, home, load_settings
+from glassloop.export.destination import Destination, find_destination
+from glassloop.export.exporter import Exporter
+from glassloop.export.resource import describe_process
+from glassloop.export.tally import DIRECTORY_VARIABLE
+from glassloop.pipeline.pipeline import Pipeline
+from glassloop.transports import httpx_hook
+
+_FORK_WAIT_SECONDS = 3.0
+_Setting = TypeVar("_Setting")
+
+
+class Watcher:
+    def __init__(self) -> None:
+        self._settings = _read(load_settings, Settings(), "using the default settings")
+        no_content: ContentMode = "NO_CONTENT"
+        content = _read(content_mode, no_content, "content is off")
+        self._destination = _read(find_destination, Destination("recorded"), "keeping the data on this machine")
+        self._withholds_content = content == "DEFAULT" and not self._destination.takes_content
+        resource = describe_process()
+        self.exporter = Exporter(self._destination, home(), self._settings.export, resource, content, self._tick)
+        self.pipeline = Pipeline(
+            str(resource[names.SERVICE_NAME]),
+            self._settings,
+            self.exporter.submit,
+            keeps_content=content != "NO_CONTENT" and self._destination.takes_content,
+            whole_messages=content not in ("DEFAULT", "NO_CONTENT"),
+            on_first_call=self._on_first_call,
+        )
+        self._closed = False
+
+    def _tick(self) -> None:
+        self.pipeline.tick()
+
+    def _on_first_call(self) -> None:
+        self.exporter.start()
+        # `glassloop run` says this in its own last line.
+        if self._withholds_content and DIRECTORY_VARIABLE not in os.environ:
+            warn_once("no_content", self._destination.content_notice())
+        # A pool ends its workers with SIGTERM as soon as it has their results. Only the main thread may
+        # set a handler, and the application's own comes first.
+        with suppress(ValueError):
+            if signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
+                signal.signal(signal.SIGTERM, _on_terminate)
+
+    def flush(self, timeout: float) -> bool:
+        self.pipeline.stop_waiting_for_retries()
+        return self.exporter.flush(timeout)
+
+    def close(self, interruption: RunStatus | None, error_type: str = "") -> None:
+        if self.exporter.started and not self._closed:
+            self._closed = True
+            with contained("closing runs"):
+                self.pipeline.close(interruption, error_type)
+            with contained("flushing at exit"):
+                self.exporter.flush(self._settings.export.exit_seconds, exiting=True)
+
+
+def _read(reader: Callable[[], _Setting], fallback: _Setting, consequence: str) -> _Setting:
+    try:
+        return reader()
+    except SettingsError as error:
+        warn_once(consequence, f"{error}; {consequence}")
+        return fallback
+
+
+_watcher: Watcher | None = None
+_creating = threading.RLock()
+
+
+def current() -> Watcher:
+    """Made at the first request and not at start-up, so it sees settings that the agent loads from a `.env`."""
+    global _watcher
+    if _watcher is None:
+        with _creating:
+            _watcher = _watcher or Watcher()
+    return _watcher
+
+
+def watch(httpx: ModuleType) -> None:
+    with contained(f"patching {httpx.__name__}"):
+        httpx_hook.patch(httpx, lambda: current().pipeline)
+
+
+def _close(interruption: RunStatus | None, error_type: str = "") -> None:
+    if _watcher:
+        _watcher.close(interruption, error_type)
+
+
+def on_exit() -> None:
+    # Python keeps the exception that nobody caught. In a shell or under pytest, that one is old news.
+    error = None if hasattr(sys, "ps1") or "_pytest" in sys.modules else getattr(sys, "last_value", None)
+    if isinstance(error, KeyboardInterrupt):
+        _close("cancelled")
+    else:
+        _close("failed" if error else None, type(error).__name__ if error else "")
+
+
+def _on_terminate(number: int, frame: FrameType | None) -> None:
+    # An application that chains to the handler before its own expects the default, which it cannot call.
+    if signal.getsignal(number) is _on_terminate:
+        signal.signal(number, signal.SIG_DFL)
+        _close("running")
+        signal.raise_signal(number)
+
+
+_real_exit = os._exit
+
+
+@wraps(_real_exit)
+def _exit_after_flushing(status: int) -> NoReturn:
+    """Forked children, those of `multiprocessing` too, leave this way and skip `atexit`."""
+    try:
+        _close("running" if status else None)
+    finally:
+        _real_exit(status)
+
+
+_held_for_fork: list[threading.RLock] = []
+
+
+def _before_fork() -> None:
+    """A module that our thread is importing at the fork would stay half-imported in the child."""
+    if _watcher and _watcher.exporter.working.acquire(timeout=_FORK_WAIT_SECONDS):
+        _held_for_fork.append(_watcher.exporter.working)
+
+
+def _after_fork_in_parent() -> None:
+    with suppress(IndexError, RuntimeError):
+        _held_for_fork.pop().release()
+
+
+def _after_fork_in_child() -> None:
+    """Threads do not survive a fork, and what the parent has queued is the parent's to send."""
+    global _watcher, _creating
+    _watcher, _creating = None, threading.RLock()
+    _held_for_fork.clear()
+    take_losses()
+    with suppress(ValueError):
+        if signal.getsignal(signal.SIGTERM) is _on_terminate:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+os._exit = _exit_after_flushing
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork_in_parent, after_in_child=_after_fork_in_child)
