@@ -1,0 +1,72 @@
+"""A stand-in for a model on loopback, so that the demo needs no key. It plays one conversation."""
+
+import json
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any
+
+# One entry for each reply: a text, or the tools to call.
+SCRIPT: list[str | list[tuple[str, dict[str, str]]]] = [
+    "Of course. What is the order number?",
+    [("get_order", {"order_id": "1042"})],
+    [("get_order", {"order_id": "A-1042"})],
+    [("track_parcel", {"parcel": "PX-77310"}), ("get_policy", {"topic": "late delivery"})],
+    [("refund_shipping", {"order_id": "A-1042"})],
+    "Your saddle is held at the depot and should arrive on May 16, four days late. "
+    "I have refunded the shipping fee of 7.90 EUR.",
+]
+
+
+def reply_to(request: dict[str, Any]) -> dict[str, Any]:
+    turn = sum(message["role"] == "assistant" for message in request["messages"])
+    line = SCRIPT[turn]
+    message: dict[str, Any] = {"role": "assistant", "content": line if isinstance(line, str) else None}
+    if not isinstance(line, str):
+        message["tool_calls"] = [
+            {
+                "id": f"call_{turn}{i}",
+                "type": "function",
+                "function": {"name": name, "arguments": json.dumps(values)},
+            }
+            for i, (name, values) in enumerate(line)
+        ]
+    input_tokens, output_tokens = len(json.dumps(request)) // 4, len(json.dumps(line)) // 4
+    time.sleep(0.15 + output_tokens * 0.008)
+    return {
+        "id": f"chatcmpl-{turn}",
+        "object": "chat.completion",
+        "created": int(time.time()),
+        "model": request["model"],
+        "choices": [{"index": 0, "message": message, "finish_reason": "stop" if message["content"] else "tool_calls"}],
+        "usage": {
+            "prompt_tokens": input_tokens,
+            "completion_tokens": output_tokens,
+            "total_tokens": input_tokens + output_tokens,
+            "prompt_tokens_details": {"cached_tokens": input_tokens // 128 * 128 if turn > 1 else 0},
+        },
+    }
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_POST(self) -> None:
+        body = json.dumps(reply_to(json.loads(self.rfile.read(int(self.headers["content-length"]))))).encode()
+        self.send_response(200)
+        self.send_header("content-type", "application/json")
+        self.send_header("content-length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, format: str, *args: Any) -> None:
+        pass
+
+
+@contextmanager
+def scripted_model() -> Iterator[str]:
+    """Yields the base URL for the SDK."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}/v1"
+        server.shutdown()

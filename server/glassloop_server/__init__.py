@@ -1,0 +1,1 @@
+"""The glassloop server: OTLP ingest, the store, the API and the console."""

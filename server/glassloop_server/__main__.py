@@ -1,0 +1,43 @@
+"""The server's process, as `glassloop serve` starts it.
+
+The embedded engine allows one process for each GLASSLOOP_HOME. The lock is taken before the slow
+imports, so that other commands see at once that a server is on its way.
+"""
+
+import argparse
+import sys
+
+from filelock import FileLock, Timeout
+
+from glassloop.core.home import make_private_directory
+from glassloop.core.settings import home
+
+# Other commands take the lock for an instant to see whether it is free.
+_LOCK_WAIT_SECONDS = 0.5
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--host", default="127.0.0.1")
+    parser.add_argument("--port", type=int, default=4319)
+    parser.add_argument("--otlp-port", type=int, default=4318)
+    parser.add_argument("--allow-host", action="append", default=[])
+    parser.add_argument("--idle-seconds", type=float)
+    arguments = parser.parse_args()
+
+    make_private_directory(home())
+    try:
+        with FileLock(home() / "server.lock", timeout=_LOCK_WAIT_SECONDS):
+            from glassloop_server.serving import CannotServe, Options, serve
+
+            try:
+                serve(home(), Options(**vars(arguments)))
+            except CannotServe as error:
+                sys.exit(f"glassloop: {error}")
+    except Timeout:
+        sys.exit(f"glassloop: another server is using {home()}; to end it: glassloop serve --stop")
+    except KeyboardInterrupt:
+        pass
+
+
+main()

@@ -1,0 +1,1 @@
+"""From OTLP bodies and spool files to rows on disk."""

@@ -1,0 +1,129 @@
+"""OTLP records as the rows that the Collector's ClickHouse exporter would insert."""
+
+import base64
+import math
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import msgspec
+from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
+from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
+from opentelemetry.proto.trace.v1.trace_pb2 import Span
+
+from glassloop.core import names
+from glassloop.core.version import FORMAT
+
+Row = dict[str, Any]
+
+_SPAN_KINDS = dict(enumerate(("Unspecified", "Internal", "Server", "Client", "Producer", "Consumer")))
+_STATUS_CODES = dict(enumerate(("Unset", "Ok", "Error")))
+_REQUIRED = {
+    names.MESSAGE_EVENT: (names.BOOK_ID, names.MESSAGE_NUMBER, names.MESSAGE_KIND),
+    names.RUN_EVENT: (names.RUN_ID, names.RUN_SEQUENCE, names.RUN_STATUS),
+}
+_encoder = msgspec.json.Encoder()
+
+
+class BadRecord(Exception):
+    pass
+
+
+def span_rows(request: Any, problems: list[str]) -> bytes:
+    groups = ((r, scope, scope.spans) for r in request.resource_spans for scope in r.scope_spans)
+    return _encoder.encode_lines(_rows(groups, _span, problems))
+
+
+def log_rows(request: Any, problems: list[str]) -> bytes:
+    groups = ((r, scope, scope.log_records) for r in request.resource_logs for scope in r.scope_logs)
+    return _encoder.encode_lines(_rows(groups, _log, problems))
+
+
+def _rows(groups: Iterable[tuple[Any, Any, Any]], to_row: Callable[[Any], Row], problems: list[str]) -> Iterator[Row]:
+    for resource_group, scope_group, records in groups:
+        resource = _attributes(resource_group.resource.attributes)
+        if resource.get(names.FORMAT, "1") not in map(str, range(1, FORMAT + 1)):
+            problems += ["it comes from a newer glassloop; upgrade the server"] * len(records)
+            continue
+        shared = {
+            "ServiceName": resource.get(names.SERVICE_NAME, ""),
+            "ResourceAttributes": resource,
+            "ScopeName": scope_group.scope.name,
+            "ScopeVersion": scope_group.scope.version,
+        }
+        for record in records:
+            try:
+                yield to_row(record) | shared
+            except BadRecord as problem:
+                problems.append(str(problem))
+
+
+def _span(span: Span) -> Row:
+    if len(span.trace_id) != 16 or len(span.span_id) != 8:
+        raise BadRecord("a span needs a trace id of 16 bytes and a span id of 8")
+    return {
+        "Timestamp": _time(span.start_time_unix_nano),
+        "TraceId": span.trace_id.hex(),
+        "SpanId": span.span_id.hex(),
+        "ParentSpanId": span.parent_span_id.hex(),
+        "SpanName": span.name,
+        "SpanKind": _SPAN_KINDS.get(span.kind, ""),
+        "SpanAttributes": _attributes(span.attributes),
+        "Duration": max(0, span.end_time_unix_nano - span.start_time_unix_nano),
+        "StatusCode": _STATUS_CODES.get(span.status.code, ""),
+        "StatusMessage": span.status.message,
+        "Events.Timestamp": [_time(event.time_unix_nano) for event in span.events],
+        "Events.Name": [event.name for event in span.events],
+        "Events.Attributes": [_attributes(event.attributes) for event in span.events],
+        "Links.TraceId": [link.trace_id.hex() for link in span.links],
+        "Links.SpanId": [link.span_id.hex() for link in span.links],
+        "Links.TraceState": [link.trace_state for link in span.links],
+        "Links.Attributes": [_attributes(link.attributes) for link in span.links],
+    }
+
+
+def _log(record: LogRecord) -> Row:
+    attributes = _attributes(record.attributes)
+    for name in _REQUIRED.get(record.event_name, ()):
+        if not attributes.get(name):
+            raise BadRecord(f"a {record.event_name} event needs {name}")
+    return {
+        "Timestamp": _time(record.time_unix_nano or record.observed_time_unix_nano or time.time_ns()),
+        "TraceId": record.trace_id.hex(),
+        "SpanId": record.span_id.hex(),
+        "SeverityText": record.severity_text,
+        "Body": _text(record.body),
+        "LogAttributes": attributes,
+        "EventName": record.event_name,
+    }
+
+
+def _time(nanoseconds: int) -> str:
+    if nanoseconds >= 9 * 10**18:
+        raise BadRecord("a timestamp lies centuries ahead")
+    return f"{nanoseconds // 10**9:010d}.{nanoseconds % 10**9:09d}"
+
+
+def _attributes(pairs: Iterable[KeyValue]) -> dict[str, str]:
+    return {pair.key: pair.value.string_value or _text(pair.value) for pair in pairs}
+
+
+def _text(value: AnyValue) -> str:
+    plain = _plain(value)
+    return plain if isinstance(plain, str) else "" if plain is None else _encoder.encode(plain).decode()
+
+
+def _plain(value: AnyValue) -> Any:
+    match value.WhichOneof("value"):
+        case None:
+            return None
+        case "array_value":
+            return [_plain(item) for item in value.array_value.values]
+        case "kvlist_value":
+            return {pair.key: _plain(pair.value) for pair in value.kvlist_value.values}
+        case "bytes_value":
+            return base64.b64encode(value.bytes_value).decode()
+        case "double_value" if not math.isfinite(value.double_value):
+            return str(value.double_value)
+        case kind:
+            return getattr(value, kind)

@@ -1,0 +1,1 @@
+"""Stored rows put back together for people: trees, diffs and transcripts."""

@@ -1,0 +1,117 @@
+"""Stored messages in a form that can be shown."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from itertools import islice
+
+from glassloop.core import jsonio, names
+from glassloop.core.messages import Message, Opaque, Part, Text, ToolCall, ToolDefinition, ToolResult
+from glassloop.core.ranges import from_ranges
+from glassloop.core.records import BLOB_MARK
+from glassloop.dialects import DIALECTS
+from glassloop_server.store.models import Span, StoredMessage
+from glassloop_server.store.reader import Reader
+
+_BLOB = re.compile(f"{BLOB_MARK}(\\d+){BLOB_MARK}")
+_LONGEST_CONTEXT = 100_000
+_POINTERS = (names.REPLY, names.ERROR_MESSAGE, names.TOOL_RESULT)
+
+
+def context_numbers(call: Span) -> list[int]:
+    return list(islice(from_ranges(call.context), _LONGEST_CONTEXT))
+
+
+class Content:
+    """The messages that some spans point to, fetched with one query for each book."""
+
+    def __init__(self, reader: Reader, spans: Iterable[Span], *, with_contexts: bool = False) -> None:
+        wanted: defaultdict[str, set[int]] = defaultdict(set)
+        for span in spans:
+            wanted[span.book_id].update(n for name in _POINTERS if (n := span.number(name)) is not None)
+            if with_contexts:
+                wanted[span.book_id].update(context_numbers(span))
+        self._messages = {
+            (book_id, message.number): message
+            for book_id, numbers in wanted.items()
+            for message in reader.messages(book_id, numbers)
+        }
+
+    def pointed_to(self, span: Span, attribute: str) -> StoredMessage | None:
+        number = span.number(attribute)
+        return None if number is None else self._messages[span.book_id, number]
+
+    def context(self, call: Span) -> list[StoredMessage]:
+        return [self._messages[call.book_id, number] for number in context_numbers(call)]
+
+    def tool_call(self, tool: Span, cause: Span | None) -> ToolCall | None:
+        reply = self.pointed_to(cause, names.REPLY) if cause else None
+        calls = [part for part in parts_of(reply) if isinstance(part, ToolCall)] if reply else []
+        index = tool.number(names.TOOL_INDEX) or 0
+        return calls[index] if index < len(calls) else None
+
+    def tool_result(self, tool: Span) -> str | None:
+        stored = self.pointed_to(tool, names.TOOL_RESULT)
+        return result_text(stored, tool) if stored and stored.kind else None
+
+
+def result_text(stored: StoredMessage, tool: Span) -> str:
+    parts, index = parts_of(stored), tool.number(names.TOOL_RESULT_PART)
+    if index is not None and index < len(parts) and isinstance(result := parts[index], ToolResult):
+        return result.text
+    return Message("", parts).text
+
+
+def parts_of(stored: StoredMessage) -> tuple[Part, ...]:
+    """A blob that was not fetched shows as a note. A text cut into blobs shows as its summary."""
+    try:
+        value = jsonio.loads(_BLOB.sub(r"[blob \1]", stored.body))
+    except ValueError:
+        return (Text(stored.summary),)
+    dialect = DIALECTS.get(stored.dialect)
+    if dialect is None or stored.kind in ("parameters", "error"):
+        return (Text(value if isinstance(value, str) else pretty(value)),)
+    if stored.kind == "reply":
+        choices = dialect.read_reply(jsonio.obj(value)).choices
+        return tuple(part for choice in choices for part in choice.parts) if choices else (Text(pretty(value)),)
+    return dialect.read_message(stored.slot, value).parts
+
+
+def pretty(value: object) -> str:
+    return json.dumps(value, indent=2, ensure_ascii=False)
+
+
+def pretty_if_json(text: str) -> str:
+    value = jsonio.loads_or_text(text)
+    return pretty(value) if isinstance(value, dict | list) else text
+
+
+def part_text(part: Part) -> str:
+    match part:
+        case ToolCall():
+            return pretty_if_json(part.arguments)
+        case ToolResult():
+            return pretty_if_json(part.text)
+        case ToolDefinition():
+            return "\n".join(filter(None, (part.description, part.parameters and pretty(part.parameters))))
+        case Opaque():
+            return pretty(part.data)
+        case _:
+            return part.text
+
+
+def part_label(part: Part) -> str:
+    match part:
+        case ToolCall():
+            return f"calls {part.name}"
+        case ToolResult():
+            return f"{'error' if part.is_error else 'result'} {part.id}".strip()
+        case ToolDefinition():
+            return part.name
+        case Opaque():
+            return part.kind
+        case Text():
+            return ""
+        case _:
+            return type(part).__name__.lower()

@@ -1,0 +1,33 @@
+"""Find the run or call that a person means."""
+
+from glassloop.core.display import plural
+from glassloop_server.store.models import Run, RunFilter, Span
+from glassloop_server.store.reader import Reader
+
+CONTENT_WAS_OFF = "Content was off for this call, so its messages were not recorded."
+
+
+class NotFound(Exception):
+    pass
+
+
+def find_run(reader: Reader, reference: str) -> Run:
+    """By id, unique prefix or `last`."""
+    is_last = reference == "last"
+    runs = reader.runs(RunFilter(limit=1)) if is_last else reader.runs_starting_with(reference.strip().lower())
+    if len(runs) > 1:
+        raise NotFound(f"Several runs start with {reference!r}: {', '.join(run.id for run in runs)}.")
+    if not runs:
+        raise NotFound("No run has been recorded yet." if is_last else f"No run starts with {reference!r}.")
+    return runs[0]
+
+
+def find_call(run: Run, spans: list[Span], number: int | None) -> Span:
+    """The last call if `number` is None."""
+    calls = {span.call_number: span for span in spans if span.type == "model"}
+    wanted = max(calls, default=1) if number is None else number
+    if wanted in calls:
+        return calls[wanted]
+    if 1 <= wanted <= run.calls:
+        raise NotFound(f"Call {wanted} of run {run.id} has not ended, or its record has not arrived.")
+    raise NotFound(f"Run {run.id} has {plural(run.calls, 'call')}, counted from 1; there is no call {wanted}.")

@@ -1,0 +1,52 @@
+"""A conversation read from start to end, with each message once."""
+
+from msgspec import Struct
+
+from glassloop.core import names
+from glassloop_server.reading.content import Content
+from glassloop_server.store.models import Run, Span, StoredMessage
+from glassloop_server.store.reader import Reader
+
+
+class Line(Struct):
+    call: Span
+    message: StoredMessage
+
+
+class Turn(Struct):
+    run: Run
+    lines: list[Line]
+
+
+def build_transcript(reader: Reader, runs: list[Run]) -> list[Turn]:
+    spans = reader.spans([run.id for run in runs])
+    calls = [span for span in spans if span.type == "model" and span.attributes.get(names.OPERATION) == "chat"]
+    # An embedding on its own is a run too.
+    calls = calls or [span for span in spans if span.type == "model"]
+    content = Content(reader, calls, with_contexts=True)
+    turns = {run.id: Turn(run, []) for run in runs}
+    previous: list[StoredMessage] = []
+    for call in calls:
+        context = [message for message in content.context(call) if message.role not in ("parameters", "tools")]
+        said = _new_messages(context, previous) if names.FOLLOWS_RUN in call.attributes else context
+        answers = (content.pointed_to(call, name) for name in (names.REPLY, names.ERROR_MESSAGE))
+        turns[call.run_id].lines += [Line(call, message) for message in (*said, *filter(None, answers))]
+        previous = context
+    return list(turns.values())
+
+
+def _new_messages(context: list[StoredMessage], previous: list[StoredMessage]) -> list[StoredMessage]:
+    """What the agent added. Its copy of the last reply is left out, as the reply itself is shown."""
+    if [message.digest for message in context] == [message.digest for message in previous]:
+        return []
+    seen = {message.digest for message in previous}
+    last_reply = max((i for i, message in enumerate(context) if message.role == "assistant"), default=-1)
+    start = last_reply + 1
+    # Parallel calls may come back one at a time, each followed by its result.
+    while start > 0 and context[start - 1].digest not in seen and context[start - 1].role in ("assistant", "tool"):
+        start -= 1
+    return [
+        message
+        for message in context[start:]
+        if message.role != "assistant" and not (message.role == "system" and message.digest in seen)
+    ]

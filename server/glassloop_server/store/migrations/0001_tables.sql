@@ -1,0 +1,264 @@
+-- The two tables that the Collector's ClickHouse exporter inserts into. They keep nothing: the
+-- materialized views below copy each row, typed, into the table where it belongs. No view adds up,
+-- and none can fail on a row, so a batch may arrive twice, in any order, with any values.
+
+CREATE TABLE IF NOT EXISTS otel_traces (
+    Timestamp DateTime64(9, 'UTC'),
+    TraceId String,
+    SpanId String,
+    ParentSpanId String,
+    TraceState String,
+    SpanName LowCardinality(String),
+    SpanKind LowCardinality(String),
+    ServiceName LowCardinality(String),
+    ResourceAttributes Map(LowCardinality(String), String),
+    ScopeName String,
+    ScopeVersion String,
+    SpanAttributes Map(LowCardinality(String), String),
+    Duration UInt64,
+    StatusCode LowCardinality(String),
+    StatusMessage String,
+    `Events.Timestamp` Array(DateTime64(9, 'UTC')),
+    `Events.Name` Array(LowCardinality(String)),
+    `Events.Attributes` Array(Map(LowCardinality(String), String)),
+    `Links.TraceId` Array(String),
+    `Links.SpanId` Array(String),
+    `Links.TraceState` Array(String),
+    `Links.Attributes` Array(Map(LowCardinality(String), String))
+) ENGINE = Null;
+
+CREATE TABLE IF NOT EXISTS otel_logs (
+    Timestamp DateTime64(9, 'UTC'),
+    TraceId String,
+    SpanId String,
+    TraceFlags UInt8,
+    SeverityText LowCardinality(String),
+    SeverityNumber UInt8,
+    ServiceName LowCardinality(String),
+    Body String,
+    ResourceSchemaUrl LowCardinality(String),
+    ResourceAttributes Map(LowCardinality(String), String),
+    ScopeSchemaUrl LowCardinality(String),
+    ScopeName String,
+    ScopeVersion LowCardinality(String),
+    ScopeAttributes Map(LowCardinality(String), String),
+    LogAttributes Map(LowCardinality(String), String),
+    EventName String
+) ENGINE = Null;
+
+-- Every span. Those of other instrumentations have an empty run_id and type. A span that is sent
+-- again, because its run went on after all, replaces the shorter one.
+CREATE TABLE IF NOT EXISTS spans (
+    run_id String,
+    trace_id String,
+    span_id String,
+    parent_span_id String,
+    conversation_id String,
+    service LowCardinality(String),
+    agent LowCardinality(String),
+    version LowCardinality(String),
+    type LowCardinality(String),
+    name String,
+    start DateTime64(9, 'UTC') CODEC(Delta, ZSTD),
+    duration_ns UInt64 CODEC(ZSTD),
+    outcome LowCardinality(String),
+    error_type LowCardinality(String),
+    call_number UInt32,
+    model LowCardinality(String),
+    tool LowCardinality(String),
+    input_tokens UInt64 CODEC(ZSTD),
+    output_tokens UInt64 CODEC(ZSTD),
+    cost Float64 CODEC(ZSTD),
+    book_id String,
+    context String,
+    format UInt16,
+    scope LowCardinality(String),
+    status_message String CODEC(ZSTD),
+    attributes Map(LowCardinality(String), String) CODEC(ZSTD),
+    resource Map(LowCardinality(String), String) CODEC(ZSTD),
+    events Array(Tuple(time DateTime64(9, 'UTC'), name String, attributes Map(String, String))) CODEC(ZSTD),
+    links Array(Tuple(trace_id String, span_id String)) CODEC(ZSTD),
+    INDEX by_trace trace_id TYPE bloom_filter GRANULARITY 1
+) ENGINE = ReplacingMergeTree(duration_ns)
+PARTITION BY toYYYYMM(start)
+ORDER BY (run_id, trace_id, span_id)
+SETTINGS fsync_after_insert = 1, fsync_part_directory = 1;
+
+CREATE MATERIALIZED VIEW IF NOT EXISTS spans_from_otlp TO spans AS
+SELECT
+    SpanAttributes['glassloop.run.id'] AS run_id,
+    TraceId AS trace_id,
+    SpanId AS span_id,
+    ParentSpanId AS parent_span_id,
+    SpanAttributes['gen_ai.conversation.id'] AS conversation_id,
+    ServiceName AS service,
+    SpanAttributes['gen_ai.agent.name'] AS agent,
+    ResourceAttributes['service.version'] AS version,
+    SpanAttributes['glassloop.span.type'] AS type,
+    SpanName AS name,
+    Timestamp AS start,
+    Duration AS duration_ns,
+    SpanAttributes['glassloop.outcome'] AS outcome,
+    coalesce(nullIf(SpanAttributes['error.type'], ''), if(StatusCode = 'Error', '_OTHER', '')) AS error_type,
+    toUInt32OrZero(SpanAttributes['glassloop.call.number']) AS call_number,
+    coalesce(nullIf(SpanAttributes['gen_ai.response.model'], ''), SpanAttributes['gen_ai.request.model']) AS model,
+    SpanAttributes['gen_ai.tool.name'] AS tool,
+    toUInt64OrZero(SpanAttributes['gen_ai.usage.input_tokens']) AS input_tokens,
+    toUInt64OrZero(SpanAttributes['gen_ai.usage.output_tokens']) AS output_tokens,
+    ifNotFinite(toFloat64OrZero(SpanAttributes['glassloop.cost.total']), 0) AS cost,
+    SpanAttributes['glassloop.book.id'] AS book_id,
+    SpanAttributes['glassloop.call.context'] AS context,
+    toUInt16OrZero(ResourceAttributes['glassloop.format']) AS format,
+    ScopeName AS scope,
+    StatusMessage AS status_message,
+    SpanAttributes AS attributes,
+    ResourceAttributes AS resource,
+    arrayZip(`Events.Timestamp`, `Events.Name`, `Events.Attributes`) AS events,
+    arrayZip(`Links.TraceId`, `Links.SpanId`) AS links
+FROM otel_traces;
+
+-- Content: each distinct message once for each book.
+CREATE TABLE IF NOT EXISTS messages (
+    book_id String,
+    number UInt32,
+    conversation_id String,
+    run_id String,
+    time DateTime64(9, 'UTC') CODEC(Delta, ZSTD),
+    dialect LowCardinality(String),
+    kind LowCardinality(String),
+    slot LowCardinality(String),
+    role LowCardinality(String),
+    summary String CODEC(ZSTD(3)),
+    body String CODEC(ZSTD(3)),
+    size UInt32,
+    digest UInt64,
+    format UInt16
+) ENGINE = ReplacingMergeTree
+PARTITION BY toYYYYMM(time)
+ORDER BY (book_id, number)
+SETTINGS index_granularity = 1024, fsync_after_insert = 1, fsync_part_directory = 1;
+
+CREATE MATERIALIZED VIEW IF NOT EXISTS messages_from_otlp TO messages AS
+SELECT
+    LogAttributes['glassloop.book.id'] AS book_id,
+    toUInt32OrZero(LogAttributes['glassloop.message.number']) AS number,
+    LogAttributes['gen_ai.conversation.id'] AS conversation_id,
+    LogAttributes['glassloop.run.id'] AS run_id,
+    Timestamp AS time,
+    LogAttributes['glassloop.call.dialect'] AS dialect,
+    LogAttributes['glassloop.message.kind'] AS kind,
+    LogAttributes['glassloop.message.slot'] AS slot,
+    LogAttributes['glassloop.message.role'] AS role,
+    LogAttributes['glassloop.message.summary'] AS summary,
+    Body AS body,
+    length(Body) AS size,
+    cityHash64(slot, Body) AS digest,
+    toUInt16OrZero(ResourceAttributes['glassloop.format']) AS format
+FROM otel_logs
+WHERE EventName = 'glassloop.message' AND book_id != '';
+
+-- Each report of a run's state. The highest sequence number wins.
+CREATE TABLE IF NOT EXISTS run_states (
+    id String,
+    sequence UInt64,
+    conversation_id String,
+    trace_id String,
+    service LowCardinality(String),
+    agent LowCardinality(String),
+    version LowCardinality(String),
+    reported_status LowCardinality(String),
+    error_type LowCardinality(String),
+    start DateTime64(9, 'UTC'),
+    last_active DateTime64(9, 'UTC'),
+    reported_at DateTime64(9, 'UTC'),
+    heartbeat Float32,
+    activity String,
+    models Array(LowCardinality(String)),
+    input String CODEC(ZSTD(3)),
+    output String CODEC(ZSTD(3)),
+    calls UInt32,
+    tool_calls UInt32,
+    failed_calls UInt32,
+    failed_tool_calls UInt32,
+    estimated_calls UInt32,
+    unpriced_calls UInt32,
+    input_tokens UInt64,
+    output_tokens UInt64,
+    cache_read_tokens UInt64,
+    cache_write_tokens UInt64,
+    reasoning_tokens UInt64,
+    cost Float64,
+    cache_savings Float64,
+    format UInt16
+) ENGINE = ReplacingMergeTree(sequence)
+PARTITION BY toYYYYMM(start)
+ORDER BY id
+SETTINGS fsync_after_insert = 1, fsync_part_directory = 1;
+
+CREATE MATERIALIZED VIEW IF NOT EXISTS run_states_from_otlp TO run_states AS
+WITH LogAttributes AS a
+SELECT
+    a['glassloop.run.id'] AS id,
+    toUInt64OrZero(a['glassloop.run.sequence']) AS sequence,
+    a['gen_ai.conversation.id'] AS conversation_id,
+    TraceId AS trace_id,
+    ServiceName AS service,
+    a['gen_ai.agent.name'] AS agent,
+    ResourceAttributes['service.version'] AS version,
+    a['glassloop.run.status'] AS reported_status,
+    a['error.type'] AS error_type,
+    fromUnixTimestamp64Nano(toInt64OrZero(a['glassloop.run.start_time']), 'UTC') AS start,
+    fromUnixTimestamp64Nano(toInt64OrZero(a['glassloop.run.end_time']), 'UTC') AS last_active,
+    -- A clock that runs ahead must not keep a dead run alive.
+    least(Timestamp, now64(9, 'UTC')) AS reported_at,
+    ifNotFinite(toFloat32OrZero(a['glassloop.run.heartbeat']), 0) AS heartbeat,
+    a['glassloop.run.activity'] AS activity,
+    JSONExtract(a['glassloop.run.models'], 'Array(String)') AS models,
+    a['glassloop.run.input'] AS input,
+    a['glassloop.run.output'] AS output,
+    toUInt32OrZero(a['glassloop.run.calls']) AS calls,
+    toUInt32OrZero(a['glassloop.run.tool_calls']) AS tool_calls,
+    toUInt32OrZero(a['glassloop.run.failed_calls']) AS failed_calls,
+    toUInt32OrZero(a['glassloop.run.failed_tool_calls']) AS failed_tool_calls,
+    toUInt32OrZero(a['glassloop.run.estimated_calls']) AS estimated_calls,
+    toUInt32OrZero(a['glassloop.run.unpriced_calls']) AS unpriced_calls,
+    toUInt64OrZero(a['glassloop.run.input_tokens']) AS input_tokens,
+    toUInt64OrZero(a['glassloop.run.output_tokens']) AS output_tokens,
+    toUInt64OrZero(a['glassloop.run.cache_read_tokens']) AS cache_read_tokens,
+    toUInt64OrZero(a['glassloop.run.cache_write_tokens']) AS cache_write_tokens,
+    toUInt64OrZero(a['glassloop.run.reasoning_tokens']) AS reasoning_tokens,
+    ifNotFinite(toFloat64OrZero(a['glassloop.run.cost']), 0) AS cost,
+    ifNotFinite(toFloat64OrZero(a['glassloop.run.cache_savings']), 0) AS cache_savings,
+    toUInt16OrZero(ResourceAttributes['glassloop.format']) AS format
+FROM otel_logs
+WHERE EventName = 'glassloop.run' AND id != '';
+
+-- Every other log record: our reports of losses, and whatever other instrumentations send.
+CREATE TABLE IF NOT EXISTS events (
+    name LowCardinality(String),
+    time DateTime64(9, 'UTC') CODEC(Delta, ZSTD),
+    digest UInt64,
+    service LowCardinality(String),
+    trace_id String,
+    span_id String,
+    body String CODEC(ZSTD(3)),
+    attributes Map(LowCardinality(String), String) CODEC(ZSTD(3)),
+    resource Map(LowCardinality(String), String) CODEC(ZSTD)
+) ENGINE = ReplacingMergeTree
+PARTITION BY toYYYYMM(time)
+ORDER BY (name, time, digest)
+SETTINGS fsync_after_insert = 1, fsync_part_directory = 1;
+
+CREATE MATERIALIZED VIEW IF NOT EXISTS events_from_otlp TO events AS
+SELECT
+    EventName AS name,
+    Timestamp AS time,
+    cityHash64(ServiceName, TraceId, SpanId, Body, toString(mapSort(LogAttributes))) AS digest,
+    ServiceName AS service,
+    TraceId AS trace_id,
+    SpanId AS span_id,
+    Body AS body,
+    LogAttributes AS attributes,
+    ResourceAttributes AS resource
+FROM otel_logs
+WHERE EventName NOT IN ('glassloop.message', 'glassloop.run');

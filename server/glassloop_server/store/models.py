@@ -1,0 +1,108 @@
+"""Rows as the store returns them, and as the API sends them."""
+
+from datetime import datetime
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+Status = Literal["running", "completed", "failed", "cancelled", "abandoned"]
+SortKey = Literal["start", "duration", "cost", "tokens", "calls", "tool_calls"]
+
+
+class Run(Struct):
+    id: str
+    conversation_id: str
+    trace_id: str
+    service: str
+    agent: str
+    version: str
+    status: str
+    error_type: str
+    start: datetime
+    duration: float
+    activity: str
+    models: list[str]
+    input: str
+    output: str
+    calls: int
+    tool_calls: int
+    failed_calls: int
+    failed_tool_calls: int
+    estimated_calls: int
+    unpriced_calls: int
+    input_tokens: int
+    output_tokens: int
+    cache_read_tokens: int
+    cache_write_tokens: int
+    reasoning_tokens: int
+    cost: float
+    cache_savings: float
+
+
+class RunFilter(Struct, frozen=True):
+    status: Status | Literal[""] = ""
+    service: str = ""
+    model: str = ""
+    conversation: str = ""
+    q: Annotated[str, Meta(max_length=1000)] = ""
+    sort: SortKey = "start"
+    order: Literal["asc", "desc"] = "desc"
+    limit: Annotated[int, Meta(ge=1, le=100_000)] = 50
+    page: Annotated[int, Meta(ge=1, le=1_000_000)] = 1
+
+
+class SpanEvent(Struct):
+    time: datetime
+    name: str
+    attributes: dict[str, str]
+
+
+class Span(Struct):
+    run_id: str
+    span_id: str
+    parent_span_id: str
+    type: str
+    name: str
+    start: datetime
+    duration: float
+    outcome: str
+    error_type: str
+    call_number: int
+    model: str
+    tool: str
+    input_tokens: int
+    output_tokens: int
+    cost: float
+    book_id: str
+    context: str
+    attributes: dict[str, str]
+    events: list[SpanEvent]
+
+    def number(self, attribute: str) -> int | None:
+        value = self.attributes.get(attribute, "")
+        return int(value) if value.isdecimal() and len(value) < 19 else None
+
+
+class StoredMessage(Struct):
+    book_id: str
+    number: int
+    # Empty if the message is missing.
+    kind: str = ""
+    dialect: str = ""
+    slot: str = ""
+    role: str = ""
+    summary: str = ""
+    digest: str = ""
+    body: str = ""
+
+
+class FoundMessage(StoredMessage, kw_only=True):
+    run_id: str
+    conversation_id: str
+    time: datetime
+
+
+class Loss(Struct):
+    service: str
+    reason: str
+    count: int

@@ -1,0 +1,130 @@
+"""Every query. Users' text only ever enters as a bound parameter."""
+
+import json
+from collections.abc import Collection
+from typing import Any, TypeVar
+
+import msgspec
+from clickhouse_connect.driver import Client
+from clickhouse_connect.driver.exceptions import ClickHouseError
+
+from glassloop_server.store.engine import StoreError
+from glassloop_server.store.models import FoundMessage, Loss, Run, RunFilter, Span, StoredMessage
+
+Row = TypeVar("Row")
+
+_SORT_COLUMNS = {"tokens": "input_tokens + output_tokens"}
+_RUN_COLUMNS = ", ".join(Run.__struct_fields__)
+_MESSAGE_COLUMNS = "number, kind, dialect, slot, role, summary, toString(digest) AS digest, body"
+# Base64 blobs are left out; the pieces of an oversized text are not.
+_MATCHES = (
+    "multiSearchAnyCaseInsensitiveUTF8(body, {needles:Array(String)})"
+    " AND (kind != 'blob' OR match(body, '[^A-Za-z0-9+/=]'))"
+)
+
+
+class Reader:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+
+    def _rows(self, row_type: type[Row], sql: str, **parameters: Any) -> list[Row]:
+        try:
+            rows = self._client.query(sql, parameters).named_results()
+        except ClickHouseError as error:
+            raise StoreError(f"the store cannot be read: {error}") from None
+        return [msgspec.convert(row, row_type) for row in rows]
+
+    def _values(self, sql: str, **parameters: Any) -> list[Any]:
+        return [next(iter(row.values())) for row in self._rows(dict, sql, **parameters)]
+
+    def runs(self, wanted: RunFilter, *, extra_rows: int = 0) -> list[Run]:
+        conditions = {
+            "status = {status:String}": wanted.status,
+            "service = {service:String}": wanted.service,
+            "has(models, {model:String})": wanted.model,
+            "conversation_id = {conversation:String}": wanted.conversation,
+            f"(startsWith(id, {{q:String}}) OR id IN (SELECT run_id FROM messages WHERE {_MATCHES}))": wanted.q,
+        }
+        where = " AND ".join(condition for condition, value in conditions.items() if value) or "true"
+        return self._rows(
+            Run,
+            f"SELECT {_RUN_COLUMNS} FROM runs WHERE {where}"
+            f" ORDER BY {_SORT_COLUMNS.get(wanted.sort, wanted.sort)} {wanted.order}, start DESC, id"
+            " LIMIT {limit:UInt64} OFFSET {offset:UInt64}",
+            **msgspec.structs.asdict(wanted) | {"limit": wanted.limit + extra_rows},
+            offset=(wanted.page - 1) * wanted.limit,
+            needles=_needles(wanted.q),
+        )
+
+    def runs_starting_with(self, prefix: str) -> list[Run]:
+        sql = f"SELECT {_RUN_COLUMNS} FROM runs WHERE startsWith(id, {{prefix:String}}) ORDER BY id LIMIT 5"
+        return self._rows(Run, sql, prefix=prefix)
+
+    def services(self) -> list[str]:
+        return self._values("SELECT DISTINCT service FROM run_states ORDER BY service LIMIT 200")
+
+    def models(self) -> list[str]:
+        return self._values("SELECT DISTINCT arrayJoin(models) AS model FROM run_states ORDER BY model LIMIT 200")
+
+    def spans(self, run_ids: Collection[str]) -> list[Span]:
+        return self._rows(
+            Span,
+            "SELECT * EXCEPT (resource, links), duration_ns / 1e9 AS duration FROM spans FINAL"
+            " WHERE run_id IN {run_ids:Array(String)} ORDER BY start, span_id",
+            run_ids=list(run_ids),
+        )
+
+    def messages(self, book_id: str, numbers: Collection[int], *, with_blobs: bool = False) -> list[StoredMessage]:
+        """In the order asked for. One that is not stored comes back with no kind."""
+        if not numbers:
+            return []
+        source = (
+            "book_messages(book = {book:String}) WHERE"
+            if with_blobs
+            else "messages FINAL WHERE book_id = {book:String} AND"
+        )
+        found = self._rows(
+            StoredMessage,
+            f"SELECT {{book:String}} AS book_id, * FROM (SELECT {_MESSAGE_COLUMNS} FROM {source}"
+            " number BETWEEN {first:Int64} AND {last:Int64} AND kind != 'blob')",
+            book=book_id,
+            first=min(numbers),
+            last=max(numbers),
+        )
+        by_number = {message.number: message for message in found}
+        return [by_number.get(number) or StoredMessage(book_id, number) for number in numbers]
+
+    def request(self, run_id: str, call: int) -> str:
+        sql = "SELECT request FROM call_request(run = {run:String}, call = {call:UInt32})"
+        return str(self._values(sql, run=run_id, call=call)[0])
+
+    def search(self, text: str, limit: int) -> list[FoundMessage]:
+        """The newest match in each run."""
+        return self._rows(
+            FoundMessage,
+            f"SELECT run_id, conversation_id, time, book_id, {_MESSAGE_COLUMNS} FROM messages"
+            f" WHERE {_MATCHES} ORDER BY time DESC LIMIT 1 BY run_id LIMIT {{limit:UInt32}}",
+            needles=_needles(text),
+            limit=limit,
+        )
+
+    def recent_losses(self) -> list[Loss]:
+        return self._rows(
+            Loss,
+            "SELECT service, attributes['glassloop.loss.reason'] AS reason,"
+            " sum(toUInt32OrZero(attributes['glassloop.loss.count'])) AS count FROM events FINAL"
+            " WHERE name = 'glassloop.loss' AND time > now() - INTERVAL 1 DAY GROUP BY ALL ORDER BY count DESC",
+        )
+
+    def has_event(self, name: str, trace_id: str) -> bool:
+        sql = "SELECT 1 FROM events WHERE name = {name:String} AND trace_id = {trace_id:String} LIMIT 1"
+        return bool(self._values(sql, name=name, trace_id=trace_id))
+
+
+def _needles(text: str) -> list[str]:
+    """Bodies are JSON, and a tool's arguments and results are often JSON inside that."""
+
+    def quoted(inner: str, *, only_ascii: bool = False) -> str:
+        return json.dumps(inner, ensure_ascii=only_ascii)[1:-1]
+
+    return sorted({quoted(text), quoted(quoted(text)), quoted(quoted(text, only_ascii=True))})

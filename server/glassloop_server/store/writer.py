@@ -1,0 +1,57 @@
+"""Inserts. One takes tens of milliseconds whatever its size, so concurrent ones are written together."""
+
+import threading
+from dataclasses import dataclass
+from typing import Literal
+
+from clickhouse_connect.driver import Client
+from clickhouse_connect.driver.exceptions import ClickHouseError
+
+from glassloop_server.store.engine import StoreError
+
+Table = Literal["otel_traces", "otel_logs"]
+
+
+@dataclass(eq=False)
+class _Write:
+    table: Table
+    rows: bytes
+    done: bool = False
+    error: Exception | None = None
+
+
+class Writer:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._waiting: list[_Write] = []
+        self._queueing = threading.Lock()
+        self._writing = threading.Lock()
+
+    def write(self, table: Table, rows: bytes) -> None:
+        """Returns once the rows, one JSON object a line, are on disk."""
+        if not rows:
+            return
+        write = _Write(table, rows)
+        with self._queueing:
+            self._waiting.append(write)
+        with self._writing:
+            if not write.done:
+                with self._queueing:
+                    group = [other for other in self._waiting if other.table == table]
+                    self._waiting = [other for other in self._waiting if other.table != table]
+                self._insert(table, group)
+        if write.error:
+            raise StoreError(f"cannot store the batch: {write.error}")
+
+    def _insert(self, table: Table, group: list[_Write]) -> None:
+        try:
+            self._client.raw_insert(table, insert_block=b"".join(w.rows for w in group), fmt="JSONEachRow")
+        except (ClickHouseError, OSError) as error:
+            if len(group) == 1:
+                group[0].error = error
+            else:
+                # One sender's batch must not fail another's.
+                for write in group:
+                    self._insert(table, [write])
+        for write in group:
+            write.done = True

@@ -1,0 +1,1 @@
+"""The HTTP side: the OTLP receiver, the API and the console."""

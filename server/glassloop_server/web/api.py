@@ -1,0 +1,75 @@
+"""The JSON API that the command line uses."""
+
+from typing import Annotated
+
+import msgspec
+from fastapi import APIRouter, Query, Request, Response
+
+from glassloop.core.version import VERSION
+from glassloop_server.reading.content import Content
+from glassloop_server.reading.diff import diff_call
+from glassloop_server.reading.lookup import CONTENT_WAS_OFF, NotFound, find_call, find_run
+from glassloop_server.reading.search import search_runs
+from glassloop_server.reading.tree import build_tree
+from glassloop_server.store.models import RunFilter, Span
+from glassloop_server.store.reader import Reader
+from glassloop_server.web.backend import CurrentBackend, CurrentReader, json_response, parse_query
+
+router = APIRouter(prefix="/api")
+
+
+@router.get("/health")
+def health(backend: CurrentBackend) -> Response:
+    return json_response({"name": "glassloop", "version": VERSION, "instance": backend.instance})
+
+
+@router.get("/runs")
+def list_runs(request: Request, reader: CurrentReader) -> Response:
+    return json_response(reader.runs(parse_query(request, RunFilter)))
+
+
+@router.get("/runs/{reference}")
+def one_run(reference: str, reader: CurrentReader) -> Response:
+    run = find_run(reader, reference)
+    spans = reader.spans([run.id])
+    return json_response(msgspec.structs.asdict(run) | {"steps": build_tree(run, spans, Content(reader, spans))})
+
+
+@router.get("/runs/{reference}/context")
+def context(reference: str, reader: CurrentReader, call: int | None = None) -> Response:
+    found, _ = _call_with_content(reader, reference, call)
+    return Response(reader.request(found.run_id, found.call_number), media_type="application/json")
+
+
+@router.get("/runs/{reference}/diff")
+def diff(reference: str, reader: CurrentReader, call: int | None = None) -> Response:
+    found, spans = _call_with_content(reader, reference, call)
+    return json_response(diff_call(reader, spans, found))
+
+
+def _call_with_content(reader: Reader, reference: str, number: int | None) -> tuple[Span, list[Span]]:
+    run = find_run(reader, reference)
+    spans = reader.spans([run.id])
+    call = find_call(run, spans, number)
+    if not call.context:
+        raise NotFound(CONTENT_WAS_OFF)
+    return call, spans
+
+
+@router.get("/search")
+def search(
+    reader: CurrentReader,
+    q: Annotated[str, Query(min_length=1, max_length=1000)],
+    limit: Annotated[int, Query(ge=1, le=10_000)] = 20,
+) -> Response:
+    return json_response(search_runs(reader, q, limit))
+
+
+@router.get("/losses")
+def losses(reader: CurrentReader) -> Response:
+    return json_response(reader.recent_losses())
+
+
+@router.get("/probes/{trace_id}")
+def probe(trace_id: str, reader: CurrentReader) -> Response:
+    return json_response({"arrived": reader.has_event("glassloop.probe", trace_id)})

@@ -1,0 +1,42 @@
+"""The application. The OTLP port and the console's port serve the same one."""
+
+from collections.abc import Collection
+from pathlib import Path
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.staticfiles import StaticFiles
+from starlette.exceptions import HTTPException
+
+from glassloop_server.reading.lookup import NotFound
+from glassloop_server.store.engine import StoreError
+from glassloop_server.web import api, console, receiver
+from glassloop_server.web.backend import Backend, json_response
+from glassloop_server.web.guard import OwnOriginOnly
+from glassloop_server.web.templating import render
+
+
+def create_app(backend: Backend, host_names: Collection[str] = ()) -> FastAPI:
+    # The generated documentation pages would load scripts from the network.
+    app = FastAPI(openapi_url=None)
+    app.state.backend = backend
+    for router in (receiver.router, api.router, console.router):
+        app.include_router(router)
+    app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
+    for kind in (HTTPException, RequestValidationError, NotFound, StoreError):
+        app.add_exception_handler(kind, _explain)
+    app.add_middleware(OwnOriginOnly, host_names=host_names)
+    return app
+
+
+def _explain(request: Request, error: Exception) -> Response:
+    match error:
+        case HTTPException():
+            status, message = error.status_code, error.detail
+        case RequestValidationError():
+            status, message = 400, "; ".join(f"{item['loc'][-1]}: {item['msg']}" for item in error.errors())
+        case _:
+            status, message = 404 if isinstance(error, NotFound) else 503, str(error)
+    if request.url.path.startswith(("/api/", "/v1/")):
+        return json_response({"error": message}, status)
+    return render(request, "error.html", status, message=message)

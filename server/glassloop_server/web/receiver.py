@@ -1,0 +1,64 @@
+"""OTLP over HTTP."""
+
+import logging
+from typing import Any, Literal
+
+from fastapi import APIRouter, HTTPException, Request, Response
+from google.protobuf import json_format
+from starlette.concurrency import run_in_threadpool
+
+from glassloop_server.ingest import decoding
+from glassloop_server.ingest.intake import store_request
+from glassloop_server.store.writer import Writer
+from glassloop_server.web.backend import CurrentBackend
+
+log = logging.getLogger("glassloop.server")
+router = APIRouter()
+
+_PROTOBUF, _JSON = "application/x-protobuf", "application/json"
+
+
+@router.post("/v1/{signal}")
+async def receive(signal: Literal["traces", "logs", "metrics"], request: Request, backend: CurrentBackend) -> Response:
+    media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+    encoding = request.headers.get("content-encoding", "identity").lower()
+    if media_type not in (_PROTOBUF, _JSON) or encoding not in ("identity", "gzip", "deflate"):
+        raise HTTPException(415, f"Send {_PROTOBUF} or {_JSON}, plain or with gzip or deflate.")
+    try:
+        body = await _read_body(request)
+        return await run_in_threadpool(_accept, backend.writer, signal, body, media_type, encoding)
+    except decoding.TooLarge as error:
+        raise HTTPException(413, str(error)) from None
+    except decoding.Malformed as error:
+        raise HTTPException(400, str(error)) from None
+
+
+async def _read_body(request: Request) -> bytes:
+    if int(request.headers.get("content-length", 0)) > decoding.LARGEST_BODY:
+        raise decoding.TooLarge
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > decoding.LARGEST_BODY:
+            raise decoding.TooLarge
+    return bytes(body)
+
+
+def _accept(writer: Writer, signal: str, body: bytes, media_type: str, encoding: str) -> Response:
+    shape = decoding.SHAPES[signal]
+    if encoding != "identity":
+        body = decoding.decompress(body)
+    message, problems = (
+        decoding.from_json(shape, body) if media_type == _JSON else (decoding.from_protobuf(shape, body), [])
+    )
+    store_request(writer, signal, message, problems)
+
+    response: Any = shape.response()
+    if problems:
+        log.warning("rejected %d %s records, the first because: %r", len(problems), signal, problems[0])
+        setattr(response.partial_success, shape.rejected_field, len(problems))
+        response.partial_success.error_message = problems[0].encode(errors="replace").decode()
+    elif signal == "metrics":
+        response.partial_success.error_message = "The local server keeps no metrics; its totals come from spans."
+    content = json_format.MessageToJson(response) if media_type == _JSON else response.SerializeToString()
+    return Response(content, media_type=media_type)
