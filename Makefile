@@ -7,7 +7,7 @@ demo: .venv/installed-demo
 	@$(BIN)/python examples/demo.py
 
 test: lint
-	$(BIN)/pytest -n auto --maxprocesses 4 -m "not browser and not install"
+	$(BIN)/pytest -n auto --maxprocesses 4 -m "not (browser or install or slow)"
 
 test-all: lint
 	$(BIN)/pytest -n auto --maxprocesses 4

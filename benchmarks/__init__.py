@@ -1,0 +1,1 @@
+"""Run each with `python -m benchmarks.NAME`, on a machine that is otherwise idle."""

@@ -42,7 +42,7 @@ class Watcher:
             whole_messages=content not in ("DEFAULT", "NO_CONTENT"),
             on_first_call=self._on_first_call,
         )
-        self._closed = False
+        self._closing = self._closed = self._terminated = False
 
     def _tick(self) -> None:
         self.pipeline.tick()
@@ -56,19 +56,35 @@ class Watcher:
         # set a handler, and the application's own comes first.
         with suppress(ValueError):
             if signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
-                signal.signal(signal.SIGTERM, _on_terminate)
+                signal.signal(signal.SIGTERM, self._on_terminate)
 
     def flush(self, timeout: float) -> bool:
         self.pipeline.stop_waiting_for_retries()
         return self.exporter.flush(timeout)
 
     def close(self, interruption: RunStatus | None, error_type: str = "") -> None:
-        if self.exporter.started and not self._closed:
-            self._closed = True
+        if self.exporter.started and not self._closing:
+            self._closing = True
             with contained("closing runs"):
                 self.pipeline.close(interruption, error_type)
             with contained("flushing at exit"):
                 self.exporter.flush(self._settings.export.exit_seconds, exiting=True)
+            self._closed = True
+        if self._closed and self._terminated:
+            signal.raise_signal(signal.SIGTERM)
+
+    def _on_terminate(self, number: int, frame: FrameType | None) -> None:
+        """Flush, then die of the signal. If it has interrupted the last flush, that one gets to finish."""
+        # An application may have replaced this handler, and call it as "the one before".
+        if signal.getsignal(number) == self._on_terminate:
+            signal.signal(number, signal.SIG_DFL)
+            self._terminated = True
+            self.close("running")
+
+    def remove_signal_handler(self) -> None:
+        with suppress(ValueError):
+            if signal.getsignal(signal.SIGTERM) == self._on_terminate:
+                signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 def _read(reader: Callable[[], _Setting], fallback: _Setting, consequence: str) -> _Setting:
@@ -107,16 +123,11 @@ def on_exit() -> None:
     error = None if hasattr(sys, "ps1") or "_pytest" in sys.modules else getattr(sys, "last_value", None)
     if isinstance(error, KeyboardInterrupt):
         _close("cancelled")
+        # Any `exec`, as in our late imports, makes CPython forget to exit by SIGINT. This one reminds it.
+        with suppress(KeyboardInterrupt):
+            exec("raise KeyboardInterrupt")
     else:
         _close("failed" if error else None, type(error).__name__ if error else "")
-
-
-def _on_terminate(number: int, frame: FrameType | None) -> None:
-    # An application that chains to the handler before its own expects the default, which it cannot call.
-    if signal.getsignal(number) is _on_terminate:
-        signal.signal(number, signal.SIG_DFL)
-        _close("running")
-        signal.raise_signal(number)
 
 
 _real_exit = os._exit
@@ -148,12 +159,11 @@ def _after_fork_in_parent() -> None:
 def _after_fork_in_child() -> None:
     """Threads do not survive a fork, and what the parent has queued is the parent's to send."""
     global _watcher, _creating
+    if _watcher:
+        _watcher.remove_signal_handler()
     _watcher, _creating = None, threading.RLock()
     _held_for_fork.clear()
     take_losses()
-    with suppress(ValueError):
-        if signal.getsignal(signal.SIGTERM) is _on_terminate:
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 os._exit = _exit_after_flushing

@@ -23,7 +23,7 @@ def printable_json(document: str) -> str:
 
 def dollars(amount: float) -> str:
     size = abs(amount)
-    digits = 2 if size >= 1 or size == 0 else 4 if size >= 0.001 else 6
+    digits = 2 if size >= 1 or size == 0 else 4 if size >= 0.0005 else 6
     return "<$0.000001" if 0 < size < 1e-6 else f"{'-' if amount < 0 else ''}${size:,.{digits}f}"
 
 

@@ -47,7 +47,7 @@ OUTCOME = "glassloop.outcome"
 # Steps and model calls
 STEP_NUMBER = "glassloop.step.number"
 CALL_NUMBER = "glassloop.call.number"
-DIALECT = "glassloop.call.dialect"
+DIALECT = "glassloop.dialect"
 ATTEMPTS = "glassloop.call.attempts"
 FOLLOWS_RUN = "glassloop.call.follows.run_id"
 FOLLOWS_CALL = "glassloop.call.follows.number"

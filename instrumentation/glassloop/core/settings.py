@@ -66,7 +66,7 @@ class RunSettings(Section, frozen=True):
 
 
 class ExportSettings(Section, frozen=True):
-    exit_seconds: Seconds = 0.6
+    exit_seconds: Seconds = 0.5
     spool_megabytes: Annotated[float, Meta(gt=0, le=1e6)] = 256.0
 
 
@@ -95,13 +95,25 @@ def load_settings() -> Settings:
     if path is None:
         return Settings()
     try:
-        return msgspec.convert(tomllib.loads(path.read_text(encoding="utf-8-sig")), Settings)
+        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        _check_prices(document.get("prices"))
+        return msgspec.convert(document, Settings)
     except OSError as error:
         raise SettingsError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise SettingsError(f"{path} is not UTF-8 text; save it as UTF-8") from None
     except (tomllib.TOMLDecodeError, msgspec.ValidationError) as error:
         raise SettingsError(f"{path}: {error}") from None
+
+
+def _check_prices(prices: object) -> None:
+    """One by one, because msgspec's own message does not say which model is at fault."""
+    for model, price in prices.items() if isinstance(prices, dict) else ():
+        try:
+            msgspec.convert(price, ModelPrices)
+        except msgspec.ValidationError as error:
+            hint = "; a name with a dot in it needs quotes" if "unknown field" in str(error) else ""
+            raise msgspec.ValidationError(f"the prices of {model!r}: {error}{hint}") from None
 
 
 def content_mode() -> ContentMode:

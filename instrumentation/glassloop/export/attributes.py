@@ -138,8 +138,9 @@ def describe_event(record: RunState | MessageRecord | LossRecord) -> tuple[str, 
             names.BOOK_ID: record.book_id,
             names.MESSAGE_NUMBER: record.number,
             names.DIALECT: record.dialect,
-            names.MESSAGE_KIND: record.kind,
-            names.MESSAGE_SLOT: record.slot,
+            # The usual values go without saying.
+            names.MESSAGE_KIND: record.kind if record.kind != "message" else None,
+            names.MESSAGE_SLOT: record.slot if (record.kind, record.slot) != ("message", "messages") else None,
             names.MESSAGE_ROLE: record.role,
             names.MESSAGE_SUMMARY: record.summary,
         }

@@ -1,12 +1,14 @@
 """Describe a call that has ended."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from glassloop.core import jsonio
 from glassloop.core.messages import Message, Text
 from glassloop.core.prices import Bill
 from glassloop.core.ranges import to_ranges
 from glassloop.core.records import CallRecord
+from glassloop.core.redaction import redact
 from glassloop.core.settings import ModelPrices
 from glassloop.dialects import DIALECTS
 from glassloop.dialects.providers import provider_for
@@ -36,8 +38,7 @@ def call_record(
         endpoint=call.endpoint,
         request_model=request.model,
         streamed=request.streamed,
-        # Stop sequences are the only parameter that is the user's own text.
-        parameters={k: v for k, v in request.parameters.items() if scribe or k != "stop_sequences"},
+        parameters=_parameters(call),
         output_type=request.output_type,
         previous_response_id=request.previous_response_id,
         follows=placement.follows,
@@ -56,6 +57,14 @@ def call_record(
         error=_write_error(scribe, result) if scribe else None,
         whole_messages=whole_messages(call.context, reply, call.secrets) if with_whole_messages else {},
     )
+
+
+def _parameters(call: Call) -> dict[str, Any]:
+    """Stop sequences are the user's own text, and so are content."""
+    parameters = dict(call.context.request.parameters)
+    if (stops := parameters.pop("stop_sequences", None)) and call.placement.scribe:
+        parameters["stop_sequences"] = [redact(stop, call.secrets) for stop in stops]
+    return parameters
 
 
 def _bill(call: Call, result: Result, prices: Mapping[str, ModelPrices]) -> Bill | None:

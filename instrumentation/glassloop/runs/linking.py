@@ -27,6 +27,7 @@ class Answer:
     step: Step
     keys: frozenset[Hashable]
     call_ids: frozenset[str]
+    fingerprints: frozenset[int]
     # The history that led to the reply: a hash of all of it, and fingerprints of its end.
     history: int
     tail: tuple[int, ...]
@@ -75,11 +76,13 @@ class ReplyIndex:
 
     def add(self, step: Step, context: Context, reply: Reply) -> None:
         call_ids = frozenset(tool.call_id for tool in step.tools if tool.call_id)
-        keys = reply_keys(reply) | {("call_id", call_id) for call_id in call_ids}
+        choices = [digest(choice) for choice in reply.choices]
+        keys = _repeat_keys(choices) | {("call_id", call_id) for call_id in call_ids}
         names = {"response": reply.id, "conversation": context.request.provider_conversation_id}
         keys |= {(kind, name) for kind, name in names.items() if name}
-        fingerprints = tuple(item.fingerprint for item in context.history)
-        answer = Answer(step, frozenset(keys), call_ids, hash(fingerprints), fingerprints[-_COMPARED_MESSAGES:])
+        said = frozenset(choice.fingerprint for choice in choices)
+        history = tuple(item.fingerprint for item in context.history)
+        answer = Answer(step, frozenset(keys), call_ids, said, hash(history), history[-_COMPARED_MESSAGES:])
         for key in keys:
             self._unfollowed.setdefault(key, {})[answer] = None
 
@@ -117,7 +120,7 @@ class ReplyIndex:
             ("conversation", request.provider_conversation_id),
         ):
             if named := self._unfollowed.get(key) or self._followed.get(key):
-                return Match(caller_or_newest(list(named), caller), range(0))
+                return Match(_caller_or_newest(list(named), caller), range(0))
         for age, turn in enumerate(_assistant_turns(context.history)):
             if match := self._find_repeated(context.history, turn, caller, is_newest=age == 0):
                 return match
@@ -150,14 +153,15 @@ class ReplyIndex:
             if not (same_ids or same_previous or awaited):
                 return None
             shared = len(tail.intersection(answer.tail))
-            return same_ids, same_calls, answer.history == whole, shared, not answer.followed
+            verbatim = any(item.fingerprint in answer.fingerprints for item in repeated)
+            return same_ids, same_calls, verbatim, answer.history == whole, shared, not answer.followed
 
         scores = {answer: found for answer in candidates if (found := score(answer))}
         if not scores:
             return None
         top = max(scores.values())
         best = [answer for answer, found in scores.items() if found == top]
-        chosen = caller_or_newest(best, caller)
+        chosen = _caller_or_newest(best, caller)
         return Match(chosen, turn, ambiguous=len(best) > 1 and chosen.step is not caller)
 
     def _find_by_result_id(self, history: Sequence[Digest]) -> Match | None:
@@ -170,5 +174,5 @@ class ReplyIndex:
         return None
 
 
-def caller_or_newest(answers: Sequence[Answer], caller: Step | None) -> Answer:
+def _caller_or_newest(answers: Sequence[Answer], caller: Step | None) -> Answer:
     return max(answers, key=lambda answer: (answer.step is caller, answer.step.replied_at))

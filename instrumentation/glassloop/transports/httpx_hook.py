@@ -57,9 +57,10 @@ class _Hook:
         self.sync_tee, self.async_tee = tee_classes(httpx)
 
     def begin(self, request: Any) -> "_Watched | None":
-        with contained("reading a request"), suppress(self._httpx.RequestNotRead):
+        with contained("reading a request"):
             path = request.url.path.rstrip("/")
-            if request.method == "POST" and dialect_for(path):
+            # Any other kind of body could be read only once, and is the caller's.
+            if request.method == "POST" and dialect_for(path) and isinstance(request.stream, self._httpx.ByteStream):
                 pipeline = self._pipeline()
                 if exchange := pipeline.before(_describe_request(request, path)):
                     return _Watched(self._httpx, pipeline, exchange)
@@ -123,7 +124,7 @@ def _describe_request(request: Any, path: str) -> HttpRequest:
     keys = (headers.get(name, "").rpartition(" ")[2] for name in ("authorization", "api-key", "x-api-key"))
     return HttpRequest(
         endpoint=Endpoint(url.scheme, url.host, url.port or (443 if url.scheme == "https" else 80), path),
-        body=request.content,
+        body=request.read(),
         retry_count=int(retry_count) if retry_count.isdecimal() else 0,
         secrets=tuple(key for key in keys if len(key) >= _SHORTEST_KEY),
     )

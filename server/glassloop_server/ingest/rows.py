@@ -19,7 +19,7 @@ Row = dict[str, Any]
 _SPAN_KINDS = dict(enumerate(("Unspecified", "Internal", "Server", "Client", "Producer", "Consumer")))
 _STATUS_CODES = dict(enumerate(("Unset", "Ok", "Error")))
 _REQUIRED = {
-    names.MESSAGE_EVENT: (names.BOOK_ID, names.MESSAGE_NUMBER, names.MESSAGE_KIND),
+    names.MESSAGE_EVENT: (names.BOOK_ID, names.MESSAGE_NUMBER),
     names.RUN_EVENT: (names.RUN_ID, names.RUN_SEQUENCE, names.RUN_STATUS),
 }
 _encoder = msgspec.json.Encoder()

@@ -16,6 +16,7 @@ from glassloop_server.store.reader import Reader
 
 _BLOB = re.compile(f"{BLOB_MARK}(\\d+){BLOB_MARK}")
 _LONGEST_CONTEXT = 100_000
+_LONGEST_INLINE_JSON = 70
 _POINTERS = (names.REPLY, names.ERROR_MESSAGE, names.TOOL_RESULT)
 
 
@@ -84,7 +85,10 @@ def pretty(value: object) -> str:
 
 def pretty_if_json(text: str) -> str:
     value = jsonio.loads_or_text(text)
-    return pretty(value) if isinstance(value, dict | list) else text
+    if not isinstance(value, dict | list):
+        return text
+    one_line = json.dumps(value, ensure_ascii=False)
+    return one_line if len(one_line) <= _LONGEST_INLINE_JSON else pretty(value)
 
 
 def part_text(part: Part) -> str:

@@ -1,0 +1,54 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from tests.support.model import ScriptedModel
+from tests.support.otlp import Sink
+from tests.support.processes import Machine, Server
+from tests.support.watch import Watch
+
+settings.register_profile("quick", derandomize=True, database=None, deadline=None, max_examples=60)
+settings.load_profile("quick")
+
+for name in [name for name in os.environ if name.startswith(("OTEL_", "GLASSLOOP_", "OPENAI_", "ANTHROPIC_"))]:
+    del os.environ[name]
+os.environ |= {"GLASSLOOP_STRICT": "1", "NO_PROXY": "127.0.0.1"}
+
+
+@pytest.fixture
+def watch():
+    return Watch()
+
+
+@pytest.fixture
+def model():
+    with ScriptedModel() as model:
+        yield model
+
+
+@pytest.fixture
+def sink():
+    with Sink() as sink:
+        yield sink
+
+
+@pytest.fixture
+def machine(tmp_path, model):
+    machine = Machine(tmp_path, model.url)
+    yield machine
+    machine.stop_server()
+
+
+@pytest.fixture
+def exporting(machine, sink):
+    """A machine whose agents send everything to the sink."""
+    machine.environment["GLASSLOOP_OTLP_ENDPOINT"] = sink.url
+    return machine
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    """Shared between tests, each of which looks only at the runs that it stored."""
+    with Server(Machine(tmp_path_factory.mktemp("server"))) as server:
+        yield server

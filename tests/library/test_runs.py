@@ -1,0 +1,331 @@
+"""From calls to steps, runs and conversations."""
+
+import asyncio
+import gc
+import json
+import threading
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx2
+import openai
+import pytest
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.sampling import ALWAYS_OFF
+
+from glassloop.core.settings import RunSettings, Settings, ToolSettings
+from glassloop.runs.state import Run
+from tests.support.model import tool_loop
+from tests.support.watch import CHAT_URL, Watch, chat, exchange, play, result, user
+from tests.support.wire import Turn
+
+RESPONSES_URL = "https://api.openai.com/v1/responses"
+MESSAGES_URL = "https://api.anthropic.com/v1/messages"
+LOOKUP = Turn(tools=[("lookup", {"page": 1})])
+BOTH = Turn(tools=[("weather", {"city": "Oslo"}), ("time", {"city": "Oslo"})])
+
+
+def shape(telemetry):
+    return [(run["glassloop.run.status"], run["glassloop.run.calls"]) for run in telemetry.runs]
+
+
+def conversations(telemetry):
+    return len({run["gen_ai.conversation.id"] for run in telemetry.runs})
+
+
+def tool_results(telemetry):
+    return [(t["gen_ai.tool.name"], telemetry.body(t, "glassloop.tool.result.message")) for t in telemetry.tools]
+
+
+def test_a_tool_loop_is_one_trace_of_steps_calls_and_tools(watch):
+    messages = [user("Weather and time?")]
+    chat(messages, BOTH)
+    messages += [result("noon", 1), result("sunny", 0)]
+    chat(messages, LOOKUP)
+    messages.append(result("page one"))
+    chat(messages, Turn("Sunny, at noon."))
+
+    telemetry = watch.so_far()
+    (root,), steps, calls, tools = (telemetry.of_type(kind) for kind in ("run", "step", "model", "tool"))
+    assert {span.trace for span in telemetry.spans} == {root.trace}
+    assert (root.name, root.parent, root["gen_ai.operation.name"]) == ("invoke_agent agent", "", "invoke_agent")
+    assert [step.parent for step in steps] == [root.id] * 3
+    assert [call.parent for call in calls] == [step.id for step in steps]
+    assert [tool.parent for tool in tools] == [steps[0].id, steps[0].id, steps[1].id]
+    assert [tool.links for tool in tools] == [[calls[0].id], [calls[0].id], [calls[1].id]]
+    assert [(tool.start, tool.end) for tool in tools[1:]] == [(calls[i].end, calls[i + 1].start) for i in (0, 1)]
+    assert [tool["glassloop.tool.shared_time"] for tool in tools] == [True, True, None]
+    assert all(tool["glassloop.inferred"] for tool in tools)
+    results = [(name, message["content"]) for name, message in tool_results(telemetry)]
+    assert results == [("weather", "sunny"), ("time", "noon"), ("lookup", "page one")]
+    (run,) = telemetry.runs
+    assert (run["glassloop.run.input"], run["glassloop.run.output"]) == ("Weather and time?", "Sunny, at noon.")
+    assert (run["glassloop.run.tool_calls"], run["glassloop.run.input_tokens"]) == (3, 300)
+    assert run["glassloop.run.cost"] == pytest.approx(sum(call["glassloop.cost.total"] for call in calls))
+    assert root["gen_ai.usage.input_tokens"] is None
+
+
+def test_the_users_next_turn_is_a_new_run_of_the_same_conversation(watch):
+    messages = [user("Hi")]
+    chat(messages, Turn("Hello."))
+    messages.append(user("Bye"))
+    chat(messages, Turn("Goodbye."))
+    chat([user("Hi")], Turn("Hello."))
+
+    first, second, stranger = watch.so_far().calls
+    assert first["gen_ai.conversation.id"] == second["gen_ai.conversation.id"] != stranger["gen_ai.conversation.id"]
+    assert first.trace != second.trace
+
+
+def test_a_canned_greeting_does_not_join_two_conversations(watch):
+    system = {"role": "system", "content": "Be kind."}
+    chat([system, user("Hi")], Turn("How can I help?"))
+    chat([system, {"role": "assistant", "content": "How can I help?"}, user("Refund me")], Turn("No."))
+    assert conversations(watch.so_far()) == 2
+
+
+def test_a_user_message_in_the_middle_of_a_run_is_no_boundary(watch):
+    messages = [user("Go")]
+    chat(messages, LOOKUP)
+    messages += [result("found"), user("Hurry up")]
+    chat(messages, Turn("Done."))
+    assert shape(watch.so_far()) == [("completed", 2)]
+
+
+def test_rewritten_ids_and_reserialised_arguments_still_link(watch):
+    exchange([user("Go")], BOTH)
+    calls = [
+        {"id": f"own-{name}", "function": {"name": name, "arguments": '{ "city" : "Oslo" }'}}
+        for name in ("weather", "time")
+    ]
+    answers = [{"role": "tool", "tool_call_id": f"own-{name}", "content": name} for name in ("time", "weather")]
+    exchange(
+        [user([{"type": "text", "text": "Go"}]), {"role": "assistant", "tool_calls": calls}, *answers], Turn("Done.")
+    )
+    assert [(name, sent["content"]) for name, sent in tool_results(watch.so_far())] == [("weather",) * 2, ("time",) * 2]
+
+
+@pytest.mark.parametrize("chain", ["previous_response_id", "conversation", "one call at a time"])
+def test_responses_calls_link_however_the_history_travels(watch, chain):
+    named = {"conversation": "conv_1"} if chain == "conversation" else {}
+    reply = exchange("Go", BOTH, RESPONSES_URL, **named)
+    outputs = [{"type": "function_call_output", "call_id": c["call_id"], "output": c["name"]} for c in reply["output"]]
+    if chain == "previous_response_id":
+        named = {chain: reply["id"]}
+    elif chain == "one call at a time":
+        outputs = [user("Go"), *(item for pair in zip(reply["output"], outputs, strict=True) for item in pair)]
+    exchange(outputs, Turn("Done.", id="reply-2"), RESPONSES_URL, **named)
+
+    telemetry = watch.so_far()
+    assert shape(telemetry) == [("completed", 2)]
+    assert [(name, sent["output"]) for name, sent in tool_results(telemetry)] == [("weather",) * 2, ("time",) * 2]
+
+
+@pytest.mark.parametrize("thought", ["Action: search\nAction Input: bikes", "I will look that up."])
+def test_a_text_agents_observation_continues_its_run(watch, thought):
+    messages = [user("Go")]
+    chat(messages, Turn(thought))
+    messages.append(user("Observation: Error: no such page"))
+    chat(messages, Turn("Final Answer: none"))
+
+    telemetry = watch.so_far()
+    assert shape(telemetry) == [("completed", 2)]
+    (tool,) = telemetry.tools
+    assert (tool["gen_ai.tool.name"], tool.failed) == ("search" if "Action" in thought else "action", True)
+    assert telemetry.of_type("run")[0].end == telemetry.calls[-1].end
+
+
+@pytest.mark.parametrize("name", ["final_result", "respond"])
+def test_a_user_message_after_an_output_tool_starts_a_new_run(name):
+    watch = Watch(Settings(tools=ToolSettings(output_tools=("respond",))))
+    messages = [user("Go")]
+    chat(messages, Turn(tools=[(name, {"answer": 1})]))
+    messages += [result("Processed."), user("Again")]
+    chat(messages, Turn("Two."))
+    assert (shape(watch.so_far()), conversations(watch.so_far())) == ([("completed", 1)] * 2, 1)
+
+
+def test_a_run_is_reported_while_it_goes_and_keeps_a_heartbeat():
+    watch = Watch(Settings(runs=RunSettings(heartbeat_seconds=1e-6)))
+    chat([user("Go")], LOOKUP)
+    first, second = watch.so_far().runs[0], watch.so_far().runs[0]
+    assert (first["glassloop.run.status"], first["glassloop.run.activity"]) == ("running", "running lookup")
+    assert second["glassloop.run.sequence"] > first["glassloop.run.sequence"]
+
+
+def test_an_unanswered_tool_call_is_an_ordinary_end_and_a_late_answer_reopens_the_run():
+    watch = Watch(Settings(runs=RunSettings(idle_seconds=1e-6)))
+    messages = [user("Go")]
+    chat(messages, LOOKUP)
+    assert shape(watch.so_far()) == [("completed", 1)]
+    assert [(tool["glassloop.outcome"], tool.failed) for tool in watch.so_far().tools] == [("unanswered", False)]
+
+    messages.append(result("at last"))
+    chat(messages, Turn("Done."))
+    assert shape(watch.so_far()) == [("completed", 2)]
+    assert [tool["glassloop.outcome"] for tool in watch.so_far().tools] == ["ok"]
+
+
+def test_a_call_that_the_agent_repeats_after_a_failure_stays_in_its_run(watch):
+    messages = [user("Go")]
+    chat(messages, LOOKUP)
+    messages.append(result("found"))
+    play(CHAT_URL, json.dumps({"model": "gpt-4o", "messages": messages}), [b"{}"], status=400)
+    chat(messages, Turn("Done."))
+
+    telemetry = watch.so_far()
+    assert shape(telemetry) == [("completed", 3)]
+    assert (telemetry.runs[0]["glassloop.run.failed_calls"], len(telemetry.tools)) == (1, 1)
+
+
+@pytest.mark.parametrize(
+    ("text", "code"),
+    [
+        ('{"error": {"code": "not_found", "message": "No."}}', "not_found"),
+        ('{"error": "No such order.", "code": 404}', "404"),
+        ('{"error": "timeout"}', "timeout"),
+        ('{"errors": [{"code": "E7"}]}', "E7"),
+        ('{"status": "error"}', "tool_error"),
+        ("Error: user not found", "tool_error"),
+        ("KeyError: 'id'", "KeyError"),
+        ("FAILED with Q-12", "Q-12"),
+        ('{"error": null, "errors": [], "rows": 3}', None),
+        ('{"error": 0.02}', None),
+        ('{"log": {"error": "in the data"}}', None),
+        ("Error rates fell in May.", None),
+    ],
+)
+def test_a_tool_fails_by_an_error_field_or_a_pattern(text, code):
+    watch = Watch(Settings(tools=ToolSettings(error_patterns=(r"^FAILED with (?P<code>\S+)",))))
+    messages = [user("Go")]
+    chat(messages, LOOKUP)
+    chat([*messages, result(text)], Turn("Done."))
+
+    (tool,) = watch.so_far().tools
+    assert (tool["error.type"], tool.failed) == (code, code is not None)
+    assert watch.so_far().runs[0]["glassloop.run.failed_tool_calls"] == (code is not None)
+
+
+def test_a_tool_fails_by_the_providers_flag(watch):
+    reply = exchange([user("Go")], BOTH, MESSAGES_URL)
+    results = [
+        {"type": "tool_result", "tool_use_id": f"call_{i}", "content": "{oh", "is_error": bool(i)} for i in (0, 1)
+    ]
+    exchange([user("Go"), {"role": "assistant", "content": reply["content"]}, user(results)], Turn("No."), MESSAGES_URL)
+    tools = watch.so_far().tools
+    assert [(t.failed, t["glassloop.tool.result.part"], t["glassloop.unparsed"]) for t in tools] == [
+        (False, 0, True),
+        (True, 1, True),
+    ]
+
+
+def test_a_tools_own_requests_and_embeddings_nest_under_it(watch, model):
+    httpx2.get(f"{model.url}/before-any-run")
+    messages = [user("Go")]
+    chat(messages, LOOKUP)
+    httpx2.get(f"{model.url}/weather?key=private")
+    asyncio.run(httpx2.AsyncClient().get(f"{model.url}/missing"))
+    exchange(None, Turn(), "https://api.openai.com/v1/embeddings", input="query")
+    chat([*messages, result("found")], Turn("Done."))
+
+    telemetry = watch.so_far()
+    (tool,), (good, bad) = telemetry.tools, telemetry.of_type("http")
+    assert {(span.parent, span.trace) for span in (good, bad, telemetry.calls[1])} == {(tool.id, tool.trace)}
+    assert (good.scope, good["http.url"]) == ("opentelemetry.instrumentation.httpx", f"{model.url}/weather")
+    assert (good.failed, bad["error.type"]) == (False, "404")
+    assert not any("traceparent" in request.headers for request in model.received)
+    assert shape(telemetry) == [("completed", 3)]
+
+
+def test_a_run_joins_the_applications_trace_whatever_its_sampler_says(watch):
+    with TracerProvider(sampler=ALWAYS_OFF).get_tracer("app").start_as_current_span("request") as span:
+        chat([user("One")], Turn("1"))
+        chat([user("Two")], Turn("2"))
+
+    outer = (f"{span.get_span_context().trace_id:032x}", f"{span.get_span_context().span_id:016x}")
+    assert [(root.trace, root.parent) for root in watch.so_far().of_type("run")] == [outer, outer]
+    assert len(watch.so_far().runs) == 2
+
+
+def test_a_tie_that_nothing_breaks_is_marked(watch):
+    histories = [[user("Go")], [user("Go")]]
+    for step in (lambda m: chat(m, LOOKUP), lambda m: chat([*m, result("same")], Turn("Done."))):
+        for history in histories:
+            thread = threading.Thread(target=step, args=(history,))
+            thread.start()
+            thread.join()
+    assert [call["glassloop.call.follows.ambiguous"] for call in watch.so_far().calls] == [None, None, True, None]
+    assert shape(watch.so_far()) == [("completed", 2)] * 2
+
+
+WORKERS, STEPS = 50, 3
+
+
+def run_in_threads(model, worker_steps):
+    client = openai.OpenAI(base_url=f"{model.url}/v1", api_key="not-needed")
+    barrier = threading.Barrier(WORKERS)
+
+    def work(worker):
+        steps = worker_steps(worker)
+        request = next(steps)
+        for _ in range(STEPS):
+            reply = client.chat.completions.create(**request)
+            barrier.wait(60)
+            client._client.get(f"{model.url}/worker/{worker}")
+            request = steps.send(reply)
+        client.chat.completions.create(**request)
+
+    with ThreadPoolExecutor(WORKERS) as pool:
+        list(pool.map(work, range(WORKERS)))
+
+
+def run_in_tasks(model, worker_steps):
+    async def work(client, barrier, worker):
+        steps = worker_steps(worker)
+        request = next(steps)
+        for _ in range(STEPS):
+            reply = await client.chat.completions.create(**request)
+            await barrier.wait()
+            await asyncio.create_task(client._client.get(f"{model.url}/worker/{worker}"))
+            request = steps.send(reply)
+        await client.chat.completions.create(**request)
+
+    async def main():
+        client, barrier = openai.AsyncOpenAI(base_url=f"{model.url}/v1", api_key="not-needed"), asyncio.Barrier(WORKERS)
+        await asyncio.gather(*(work(client, barrier, worker) for worker in range(WORKERS)))
+
+    asyncio.run(main())
+
+
+@pytest.mark.parametrize("results_differ", [True, False])
+@pytest.mark.parametrize("run_all", [run_in_threads, run_in_tasks])
+def test_fifty_runs_with_identical_prompts_and_ids_do_not_mix(watch, model, run_all, results_differ):
+    """The seed tells the test whose call it is. Linking never looks at it."""
+    model.script = tool_loop(STEPS)
+
+    def worker_steps(worker):
+        messages = [user("The same question")]
+        while True:
+            reply = yield {"model": "gpt-4o", "messages": messages, "seed": worker}
+            messages += [reply.choices[0].message, result(f"for {worker}" if results_differ else "same")]
+
+    run_all(model, worker_steps)
+
+    telemetry = watch.so_far()
+    assert (shape(telemetry), conversations(telemetry)) == ([("completed", STEPS + 1)] * WORKERS, WORKERS)
+    owners = Counter((call.trace, call["gen_ai.request.seed"]) for call in telemetry.calls)
+    assert list(owners.values()) == [STEPS + 1] * WORKERS
+    requests = Counter((span.trace, int(span["http.url"].rpartition("/")[2])) for span in telemetry.of_type("http"))
+    assert requests == dict.fromkeys(owners, STEPS)
+    assert Counter(tool.trace for tool in telemetry.tools) == {trace: STEPS for trace, _ in owners}
+
+
+def test_old_runs_are_forgotten(watch, monkeypatch):
+    monkeypatch.setattr("glassloop.runs.linking._REMEMBERED_CONVERSATIONS", 5)
+    monkeypatch.setattr("glassloop.runs.lifecycle._MOST_OPEN_RUNS", 5)
+    for number in range(100):
+        chat([user(f"Question {number}")], LOOKUP if number % 2 else Turn("Done."))
+    ids = {run["glassloop.run.id"] for run in watch.so_far().runs}
+    gc.collect()
+    assert len(ids) == 100
+    assert sum(isinstance(item, Run) and item.identity.id in ids for item in gc.get_objects()) <= 10

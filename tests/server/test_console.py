@@ -1,0 +1,188 @@
+"""The console in real Chromium."""
+
+import json
+import os
+import re
+import shutil
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.support.watch import Watch, chat, result, user
+from tests.support.wire import Turn
+
+pytestmark = pytest.mark.browser
+expect.set_options(timeout=30_000)
+
+LONG_PROMPT = "Follow the rules. " * 100 + "THE LAST RULE"
+OFFLINE_FLAGS = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    path = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("google-chrome")
+    assert path, "install Chromium, or name it in CHROMIUM"
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=OFFLINE_FLAGS)
+
+
+@pytest.fixture
+def page(browser, server):
+    page = browser.new_page(base_url=server.url, timezone_id="Asia/Tokyo", locale="en-GB")
+    trouble = []
+    page.on("pageerror", lambda error: trouble.append(error))
+    page.on("dialog", lambda dialog: trouble.append(dialog.message))
+    page.on("console", lambda message: message.type == "error" and trouble.append(message.text))
+    page.on("request", lambda request: request.url.startswith(server.url) or trouble.append(request.url))
+    yield page
+    page.close()
+    assert trouble == []
+
+
+@pytest.fixture
+def service():
+    return f"shop-{os.urandom(3).hex()}"
+
+
+@pytest.fixture
+def run(server, service):
+    """The second run of a conversation."""
+    watch = Watch(service=service)
+    messages = [{"role": "system", "content": LONG_PROMPT}, user("Hello")]
+    chat(messages, Turn("How can I help?", input_tokens=9000))
+    messages.append(user("Where is order 7?"))
+    chat(messages, Turn(tools=[("get_order", {"id": 7}), ("get_policy", {})]))
+    messages += [result('{"error": {"code": "not_found"}}'), result("No refunds.", 1)]
+    chat(messages, Turn("I cannot find it.", input_tokens=250))
+    return server.store(watch.at_exit())
+
+
+def test_the_list_filters_sorts_searches_and_pages(page, run, service):
+    titles = page.locator("a[data-item]")
+    page.goto("/")
+    page.get_by_label("Service").select_option(service)
+    expect(titles).to_have_text(["Where is order 7?", "Hello"])
+    page.get_by_role("link", name="Cost").click()
+    expect(titles).to_have_text(["Hello", "Where is order 7?"])
+    page.keyboard.press("/")
+    page.keyboard.type("no refunds\n")
+    expect(titles).to_have_text(["Where is order 7?"])
+    page.get_by_label("Status").select_option("failed")
+    expect(page.get_by_text("No run matches")).to_be_visible()
+
+    page.goto(f"/?service={service}&limit=1")
+    page.get_by_role("link", name="Next").click()
+    expect(titles).to_have_text(["Hello"])
+
+
+def test_a_run_shows_its_waterfall_context_changes_and_tools(page, run):
+    pane = page.locator("#pane")
+    page.goto(f"/runs/{run}")
+    expect(page.locator("#waterfall tbody tr")).to_have_count(6)
+    expect(page.locator("tr.step").last).to_have_text(re.compile(r"250\s+20\s+\$0.0008"))
+    expect(page.get_by_text("shared time")).to_have_count(2)
+    expect(pane.locator(".role")).to_have_text(
+        ["parameters", "system", "user", "assistant", "user", "assistant", "tool", "tool"]
+    )
+
+    expect(pane).not_to_contain_text("THE LAST RULE")
+    pane.locator("[data-role=system] summary").click()
+    expect(pane).to_contain_text("THE LAST RULE")
+
+    page.get_by_role("link", name="Changes").click()
+    expect(pane.locator(".change.added")).to_have_count(3)
+    page.locator("tr.tool a").first.click()
+    expect(page.locator("#arguments")).to_have_text('{"id": 7}')
+    expect(page.locator("#result")).to_contain_text("not_found")
+
+    page.reload()
+    expect(page.locator("#arguments")).to_be_visible()
+    page.go_back()
+    expect(pane.locator(".change.added")).to_have_count(3)
+
+
+def test_the_keyboard_alone_goes_from_the_list_to_a_reply(page, run, service):
+    page.goto(f"/?service={service}")
+    page.keyboard.press("j")
+    page.keyboard.press("Enter")
+    page.wait_for_url(f"**/runs/{run}")
+    for heading in ("get_policy", "get_order", "Call 1"):
+        page.keyboard.press("k")
+        expect(page.locator("#pane h2")).to_contain_text(heading)
+    page.keyboard.press("3")
+    expect(page.locator("#pane .label")).to_have_text(["calls get_order", "calls get_policy"])
+    assert page.url.endswith("?call=1&view=reply")
+
+
+def test_a_conversation_reads_as_one_transcript(page, run):
+    page.goto(f"/runs/{run}")
+    page.get_by_role("link", name="Read the transcript").click()
+    texts = [
+        "Follow the rules",
+        "Hello",
+        "How can I help?",
+        "order 7",
+        "get_order",
+        "not_found",
+        "No refunds",
+        "cannot find",
+    ]
+    expect(page.locator(".message")).to_have_text([re.compile(re.escape(text)) for text in texts])
+
+
+def test_times_are_local_and_both_themes_work(page, server, run):
+    page.goto(f"/runs/{run}")
+    start = datetime.fromisoformat(server.get(f"runs/{run}")["start"])
+    assert start.utcoffset().total_seconds() == 0
+    expect(page.locator("time").first).to_contain_text(f"{start.astimezone(ZoneInfo('Asia/Tokyo')):%H:%M:%S}")
+
+    body, light, dark = page.locator("body"), "rgb(255, 255, 255)", "rgb(20, 23, 28)"
+    expect(body).to_have_css("background-color", light)
+    page.emulate_media(color_scheme="dark")
+    expect(body).to_have_css("background-color", dark)
+    page.get_by_label("Switch between light and dark").click()
+    page.reload()
+    expect(body).to_have_css("background-color", light)
+
+
+def test_the_list_and_a_run_update_while_it_goes(page, server, service):
+    page.goto(f"/?service={service}")
+    watch, messages = Watch(service=service), [user("Slow job")]
+    chat(messages, Turn(tools=[("crunch", {})]))
+    server.store(watch.so_far())
+    page.get_by_role("link", name="Slow job").click()
+    expect(page.locator("#waterfall")).to_contain_text("running crunch")
+
+    chat([*messages, result("42")], Turn("Done."))
+    server.store(watch.at_exit())
+    expect(page.locator("#run-head .status")).to_have_text("completed")
+    expect(page.locator("tr.model")).to_have_count(2)
+
+
+def test_markup_and_terminal_escapes_stay_text_in_every_view(page, server):
+    attack = '"><img src=x onerror=alert(1)><script>alert(2)</script>{{7*7}}\x1b[31m\u202e'
+    shown = '"><img src=x onerror=alert(1)><script>alert(2)</script>{{7*7}}␛[31m<U+202E>'
+    watch = Watch(service=attack)
+    messages = [{"role": attack, "content": attack * 20}, user(attack)]
+    tools = [{"type": "function", "function": {"name": attack, "description": attack}}]
+    chat(messages, Turn(attack, [(attack, {attack: attack})]), model=attack, tools=tools)
+    chat([*messages, result(attack + json.dumps(attack))], Turn(attack), model=attack, tools=tools)
+    telemetry = watch.at_exit()
+    run, call = server.store(telemetry), telemetry.calls[0]
+
+    for address in (
+        "/?q=onerror",
+        *(f"/runs/{run}?view={view}" for view in ("context", "changes", "reply", "details")),
+        f"/runs/{run}?span={telemetry.tools[0].id}",
+        f"/conversations/{call['gen_ai.conversation.id']}",
+        f"/messages/{call['glassloop.book.id']}/2",
+    ):
+        page.goto(address)
+        for summary in page.locator("summary").all():
+            summary.click()
+        expect(page.locator("[data-source]")).to_have_count(0)
+        assert shown in page.locator("#pane" if "/runs/" in address else "main").text_content()
+        assert page.locator("body img[src=x], body script").count() == 0
+        assert not set(page.content()) & {"\x1b", "\u202e"}

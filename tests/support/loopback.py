@@ -1,0 +1,67 @@
+import socket
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+class QuietServer(ThreadingHTTPServer):
+    request_queue_size = 256
+    block_on_close = False
+
+    def handle_error(self, request, client_address):
+        """Clients hang up on purpose."""
+
+
+class Loopback:
+    """An HTTP server on a thread. Subclasses implement `handle(request)`."""
+
+    def __init__(self, port=0):
+        owner = self
+
+        class Handler(BaseHTTPRequestHandler):
+            protocol_version = "HTTP/1.1"
+            disable_nagle_algorithm = True
+
+            def do_POST(self):
+                self.body = self.rfile.read(int(self.headers.get("content-length", 0)))
+                owner.handle(self)
+
+            do_GET = do_POST
+
+            def reply(self, status, body=b"", headers=None):
+                self.send_response(status)
+                for name, value in {"content-length": len(body), **(headers or {})}.items():
+                    self.send_header(name, str(value))
+                self.end_headers()
+                self.wfile.write(body)
+
+            def log_message(self, *args):
+                pass
+
+        self.closing = threading.Event()
+        self._server = QuietServer(("127.0.0.1", port), Handler)
+        self.port = self._server.server_port
+        self.url = f"http://127.0.0.1:{self.port}"
+        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *error):
+        self.closing.set()
+        self._server.shutdown()
+        self._server.server_close()
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def eventually(condition, seconds=60):
+    """The first true value of `condition`. The limit is there to end a hang, not to time anything."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.1)
+    return value

@@ -1,0 +1,130 @@
+"""Exported telemetry, decoded from the OTLP bytes as any back end would."""
+
+import gzip
+import json
+from types import SimpleNamespace
+
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+
+from glassloop.core.ranges import from_ranges
+from tests.support.loopback import Loopback
+
+
+def plain(value):
+    kind = value.WhichOneof("value")
+    if kind == "array_value":
+        return [plain(item) for item in value.array_value.values]
+    return attributes(value.kvlist_value.values) if kind == "kvlist_value" else kind and getattr(value, kind)
+
+
+def attributes(pairs):
+    return {pair.key: plain(pair.value) for pair in pairs}
+
+
+class Item(SimpleNamespace):
+    """A span or an event. Indexing reads an attribute, and gives None for one that is absent."""
+
+    def __getitem__(self, key):
+        return self.attributes.get(key)
+
+
+class Telemetry:
+    def __init__(self):
+        self.batches = []
+        self.spans = []
+        self.events = []
+
+    def add(self, signal, body):
+        self.batches.append((signal, body))
+        if signal == "traces":
+            for resource in ExportTraceServiceRequest.FromString(body).resource_spans:
+                self.spans += [self._span(resource, scope, s) for scope in resource.scope_spans for s in scope.spans]
+        elif signal == "logs":
+            for resource in ExportLogsServiceRequest.FromString(body).resource_logs:
+                self.events += [
+                    Item(name=r.event_name, body=plain(r.body), attributes=attributes(r.attributes), size=r.ByteSize())
+                    for scope in resource.scope_logs
+                    for r in scope.log_records
+                ]
+
+    @staticmethod
+    def _span(resource, scope, span):
+        return Item(
+            name=span.name,
+            id=span.span_id.hex(),
+            parent=span.parent_span_id.hex(),
+            trace=span.trace_id.hex(),
+            start=span.start_time_unix_nano,
+            end=span.end_time_unix_nano,
+            kind=span.kind,
+            failed=span.status.code == 2,
+            attributes=attributes(span.attributes),
+            events=[attributes(event.attributes) for event in span.events],
+            links=[link.span_id.hex() for link in span.links],
+            resource=attributes(resource.resource.attributes),
+            scope=scope.scope.name,
+        )
+
+    @property
+    def all_bytes(self):
+        return b"".join(body for _, body in self.batches)
+
+    def of_type(self, kind):
+        """In order of their start. A span that was sent again replaces the first."""
+        newest = {span.id: span for span in self.spans if span["glassloop.span.type"] == kind}
+        return sorted(newest.values(), key=lambda span: span.start)
+
+    @property
+    def calls(self):
+        return self.of_type("model")
+
+    @property
+    def tools(self):
+        return self.of_type("tool")
+
+    @property
+    def runs(self):
+        """The newest state of each run."""
+        states = [event for event in self.events if event.name == "glassloop.run"]
+        newest = {
+            state["glassloop.run.id"]: state for state in sorted(states, key=lambda s: s["glassloop.run.sequence"])
+        }
+        return sorted(newest.values(), key=lambda state: state["glassloop.run.start_time"])
+
+    @property
+    def messages(self):
+        return [event for event in self.events if event.name == "glassloop.message"]
+
+    def message(self, span, number):
+        wanted = (span["glassloop.book.id"], number)
+        return next(m for m in self.messages if (m["glassloop.book.id"], m["glassloop.message.number"]) == wanted)
+
+    def body(self, span, attribute):
+        return json.loads(self.message(span, span[attribute]).body)
+
+    def context(self, call):
+        return [self.message(call, number) for number in from_ranges(call["glassloop.call.context"])]
+
+
+class Sink(Loopback, Telemetry):
+    """An OTLP/HTTP endpoint. Set `status` to refuse, or to None to take requests and never answer."""
+
+    def __init__(self, port=0):
+        Telemetry.__init__(self)
+        self.status = 200
+        self.answer = b""
+        self.headers = []
+        self.bytes_on_wire = 0
+        Loopback.__init__(self, port)
+
+    def handle(self, http):
+        if self.status is None:
+            self.closing.wait()
+            return
+        self.headers.append({name.lower(): value for name, value in http.headers.items()} | {"path": http.path})
+        if self.status == 200:
+            self.bytes_on_wire += len(http.body)
+            compressed = http.headers.get("content-encoding") == "gzip"
+            self.add(http.path.rpartition("/")[2], gzip.decompress(http.body) if compressed else http.body)
+        http.reply(self.status, self.answer)

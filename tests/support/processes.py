@@ -1,0 +1,117 @@
+"""Real processes: agents, the command line and the server."""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import httpx2
+
+from glassloop.core.home import recorded_server
+from tests.support.loopback import eventually
+
+BIN = Path(sys.executable).parent
+GLASSLOOP = str(BIN / "glassloop")
+ROOT = Path(__file__).parents[2]
+
+# `ask()` is one run: it calls the model, and answers each tool call, until the model is done.
+AGENT = """
+import openai
+
+def ask(question="What is the weather?", tool=lambda: "sunny"):
+    client = openai.OpenAI()
+    messages = [{"role": "user", "content": question}]
+    while True:
+        message = client.chat.completions.create(model="gpt-4o", messages=messages).choices[0].message
+        if not message.tool_calls:
+            return message.content
+        messages.append(message.model_dump(exclude_none=True))
+        messages += [{"role": "tool", "tool_call_id": call.id, "content": tool()} for call in message.tool_calls]
+"""
+
+
+class Machine:
+    """A directory and an environment of its own, in which nothing points off loopback."""
+
+    def __init__(self, directory, model_url=None):
+        self.directory = directory
+        self.home = directory / "home"
+        foreign = ("OTEL_", "GLASSLOOP_", "OPENAI_", "ANTHROPIC_", "PYTHONPATH", "MAKE")
+        self.environment = {key: value for key, value in os.environ.items() if not key.startswith(foreign)} | {
+            "GLASSLOOP_HOME": str(self.home),
+            "GLASSLOOP_STRICT": "1",
+            "GLASSLOOP_IDLE_SECONDS": "300",
+            "OPENAI_API_KEY": "not-needed",
+            "OPENAI_BASE_URL": f"{model_url or 'http://127.0.0.1:9'}/v1",
+            "NO_PROXY": "127.0.0.1",
+        }
+
+    def agent(self, code="print(ask())", name="agent.py", preamble=""):
+        """Write an agent, and return the command that runs it."""
+        (self.directory / name).write_text(preamble + AGENT + textwrap.dedent(code), "utf-8")
+        return [sys.executable, str(self.directory / name)]
+
+    def start(self, *command, **options):
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        defaults = {"env": self.environment, "cwd": self.directory, "encoding": "utf-8", "start_new_session": True}
+        return subprocess.Popen(command, **pipes | defaults | options)
+
+    def run(self, *command, status=0, input=""):
+        with self.start(*command) as process:
+            try:
+                stdout, stderr = process.communicate(input, timeout=600)
+            finally:
+                process.kill()
+        assert process.returncode == status, stderr
+        assert status or "Traceback" not in stderr, stderr
+        return subprocess.CompletedProcess(command, status, stdout, stderr)
+
+    def glassloop(self, *arguments, **options):
+        return self.run(GLASSLOOP, *arguments, **options)
+
+    def json(self, *arguments):
+        return json.loads(self.glassloop(*arguments, "--json").stdout)
+
+    def stop_server(self):
+        if (self.home / "server.lock").exists():
+            self.glassloop("serve", "--stop")
+
+
+class Server:
+    """`glassloop serve` on ports of its own."""
+
+    def __init__(self, machine, *options):
+        self.machine = machine
+        with (machine.directory / "server.err").open("a") as log:
+            self.process = machine.start(GLASSLOOP, "serve", "--port=0", "--otlp-port=0", *options, stderr=log)
+        self.address = eventually(self._address)
+        self.url = self.address.console
+        self.http = httpx2.Client(base_url=self.url, timeout=120, trust_env=False)
+
+    def _address(self):
+        assert self.process.poll() is None, (self.machine.directory / "server.err").read_text()
+        address = recorded_server(self.machine.home)
+        return address if address and address.pid == self.process.pid else None
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *error):
+        self.http.close()
+        self.process.terminate()
+        self.process.communicate()
+
+    def post(self, signal, body, **headers):
+        headers = {"content-type": "application/x-protobuf"} | {k.replace("_", "-"): v for k, v in headers.items()}
+        return self.http.post(f"{self.address.otlp}/v1/{signal}", content=body, headers=headers)
+
+    def store(self, telemetry):
+        """Returns the id of the newest run."""
+        for signal, body in telemetry.batches:
+            assert self.post(signal, body).raise_for_status().content == b""
+        return telemetry.runs[-1]["glassloop.run.id"]
+
+    def get(self, path, **query):
+        return json.loads(self.http.get(f"/api/{path}", params=query).raise_for_status().content)

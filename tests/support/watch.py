@@ -1,0 +1,93 @@
+"""The real hooks, pipeline and encoder in the test's own process, with a list in place of the network."""
+
+import json
+
+import httpx
+import httpx2
+
+from glassloop.core.settings import Settings
+from glassloop.export.otlp import Encoder
+from glassloop.export.resource import describe_process
+from glassloop.pipeline.pipeline import Pipeline
+from glassloop.transports import httpx_hook
+from tests.support import wire
+from tests.support.otlp import Telemetry
+
+CHAT_URL = "https://api.openai.com/v1/chat/completions"
+
+
+class Watch:
+    current = None
+
+    def __init__(self, settings=None, content="DEFAULT", service="agent"):
+        self.records = []
+        self.telemetry = Telemetry()
+        self.accepts = lambda record: True
+        self._encoder = Encoder(describe_process() | {"service.name": service}, content)
+        self.pipeline = Pipeline(
+            service,
+            settings or Settings(),
+            self._take,
+            keeps_content=content != "NO_CONTENT",
+            whole_messages=content not in ("DEFAULT", "NO_CONTENT"),
+        )
+        Watch.current = self
+        for module in (httpx, httpx2):
+            httpx_hook.patch(module, lambda: Watch.current.pipeline)
+
+    def _take(self, record):
+        accepted = self.accepts(record)
+        if accepted:
+            self.records.append(record)
+        return accepted
+
+    def so_far(self):
+        """What has been exported while the process is still going."""
+        self.pipeline.tick()
+        records, self.records = self.records, []
+        for signal, batch in self._encoder.encode(records):
+            self.telemetry.add(signal, batch)
+        return self.telemetry
+
+    def at_exit(self):
+        self.pipeline.close()
+        return self.so_far()
+
+
+class _Canned(httpx2.BaseTransport):
+    def handle_request(self, request):
+        status, content_type, chunks = request.extensions["canned"]
+        return httpx2.Response(status, headers={"content-type": content_type}, content=iter(chunks))
+
+
+_client = httpx2.Client(transport=_Canned())
+
+
+def play(url, request_body, chunks, status=200, content_type="application/json", headers=None):
+    """One exchange through httpx2. The transport answers by itself, so the URL is never contacted."""
+    canned = {"canned": (status, content_type, chunks)}
+    return _client.post(url, content=request_body, headers=headers, extensions=canned)
+
+
+def exchange(messages, turn, url=CHAT_URL, **request):
+    """Play one call, and return the provider's reply."""
+    request = {"model": "gpt-4o", "input" if url.endswith("responses") else "messages": messages, **request}
+    reply = wire.BY_PATH[url.rpartition("/")[2]](turn, request) if isinstance(turn, wire.Turn) else turn
+    if isinstance(reply, list):
+        play(url, json.dumps(request), list(map(wire.sse, reply)), content_type="text/event-stream")
+    else:
+        play(url, json.dumps(request), [json.dumps(reply).encode()])
+    return reply
+
+
+def chat(messages, turn, **request):
+    """Play one chat call, and append its reply to `messages`."""
+    messages.append(exchange(messages, turn, **request)["choices"][0]["message"])
+
+
+def user(text):
+    return {"role": "user", "content": text}
+
+
+def result(text, index=0):
+    return {"role": "tool", "tool_call_id": wire.call_id(index), "content": text}

@@ -1,0 +1,130 @@
+"""A model's turn, written out in each provider's format, whole or as a stream."""
+
+import json
+from dataclasses import dataclass, field
+
+
+@dataclass
+class Turn:
+    text: str = ""
+    # Pairs of a name and arguments.
+    tools: list = field(default_factory=list)
+    input_tokens: int = 100
+    output_tokens: int = 20
+    cached_tokens: int = 0
+    id: str = "reply-1"
+    delay: float = 0
+    # Stop sending after this many events: hang, or with `drop` close the connection.
+    stall_after: int | None = None
+    drop: bool = False
+
+
+def call_id(index):
+    """The same in every turn, as with hosts that only number a reply's calls."""
+    return f"call_{index}"
+
+
+def halves(text):
+    return text[: len(text) // 2], text[len(text) // 2 :]
+
+
+def chat(turn, request):
+    calls = [
+        {"id": call_id(i), "type": "function", "function": {"name": name, "arguments": json.dumps(arguments)}}
+        for i, (name, arguments) in enumerate(turn.tools)
+    ]
+    reason = "tool_calls" if calls else "stop"
+    head = {"id": turn.id, "created": 1, "model": request.get("model", "gpt-4o")}
+    usage = {
+        "prompt_tokens": turn.input_tokens,
+        "completion_tokens": turn.output_tokens,
+        "total_tokens": turn.input_tokens + turn.output_tokens,
+        "prompt_tokens_details": {"cached_tokens": turn.cached_tokens},
+        "completion_tokens_details": {"reasoning_tokens": 5},
+    }
+    if not request.get("stream"):
+        message = {"role": "assistant", "content": turn.text or None, **({"tool_calls": calls} if calls else {})}
+        choice = {"index": 0, "message": message, "finish_reason": reason}
+        return {**head, "object": "chat.completion", "choices": [choice], "usage": usage}
+    deltas = [{"role": "assistant"}, *({"content": piece} for piece in halves(turn.text) if piece)]
+    for index, call in enumerate(calls):
+        first, second = halves(call["function"]["arguments"])
+        deltas.append({"tool_calls": [{**call, "index": index, "function": {**call["function"], "arguments": first}}]})
+        deltas.append({"tool_calls": [{"index": index, "function": {"arguments": second}}]})
+    head["object"] = "chat.completion.chunk"
+    events = [{**head, "choices": [{"index": 0, "delta": delta, "finish_reason": None}]} for delta in deltas]
+    events.append({**head, "choices": [{"index": 0, "delta": {}, "finish_reason": reason}]})
+    if request.get("stream_options", {}).get("include_usage"):
+        events.append({**head, "choices": [], "usage": usage})
+    return [*events, "[DONE]"]
+
+
+def responses(turn, request):
+    output = [
+        {"type": "function_call", "id": f"fc_{i}", "call_id": call_id(i), "name": name, "arguments": json.dumps(values)}
+        for i, (name, values) in enumerate(turn.tools)
+    ]
+    if turn.text:
+        content = [{"type": "output_text", "text": turn.text, "annotations": []}]
+        output.insert(0, {"type": "message", "id": "msg_1", "role": "assistant", "content": content})
+    usage = {
+        "input_tokens": turn.input_tokens,
+        "output_tokens": turn.output_tokens,
+        "input_tokens_details": {"cached_tokens": turn.cached_tokens},
+        "output_tokens_details": {"reasoning_tokens": 5},
+    }
+    head = {"id": turn.id, "object": "response", "model": request["model"], "tools": request.get("tools", [])}
+    whole = {**head, "status": "completed", "output": output, "usage": usage}
+    if not request.get("stream"):
+        return whole
+    events = [{"type": "response.created", "response": {**head, "status": "in_progress", "output": []}}]
+    for index, item in enumerate(output):
+        is_text = item["type"] == "message"
+        empty = {**item, "content": []} if is_text else {**item, "arguments": ""}
+        kind = "response.output_text.delta" if is_text else "response.function_call_arguments.delta"
+        events.append({"type": "response.output_item.added", "output_index": index, "item": empty})
+        pieces = halves(turn.text if is_text else item["arguments"])
+        events += [{"type": kind, "output_index": index, "delta": piece} for piece in pieces]
+        events.append({"type": "response.output_item.done", "output_index": index, "item": item})
+    return [*events, {"type": "response.completed", "response": whole}]
+
+
+def anthropic(turn, request):
+    blocks = [{"type": "text", "text": turn.text}] if turn.text else []
+    blocks += [
+        {"type": "tool_use", "id": call_id(i), "name": name, "input": arguments}
+        for i, (name, arguments) in enumerate(turn.tools)
+    ]
+    reason = "tool_use" if turn.tools else "end_turn"
+    usage = {"input_tokens": turn.input_tokens - turn.cached_tokens, "cache_read_input_tokens": turn.cached_tokens}
+    output = {"output_tokens": turn.output_tokens, "output_tokens_details": {"thinking_tokens": 5}}
+    head = {"id": turn.id, "type": "message", "role": "assistant", "model": request.get("model", "claude-haiku-4-5")}
+    if not request.get("stream"):
+        return {**head, "content": blocks, "stop_reason": reason, "usage": usage | output}
+    events = [{"type": "message_start", "message": {**head, "content": [], "usage": usage | {"output_tokens": 1}}}]
+    for index, block in enumerate(blocks):
+        if block["type"] == "text":
+            empty, deltas = {"text": ""}, [{"type": "text_delta", "text": piece} for piece in halves(turn.text)]
+        else:
+            pieces = halves(json.dumps(block["input"]))
+            empty, deltas = {"input": {}}, [{"type": "input_json_delta", "partial_json": piece} for piece in pieces]
+        events.append({"type": "content_block_start", "index": index, "content_block": block | empty})
+        events += [{"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas]
+        events.append({"type": "content_block_stop", "index": index})
+    events.append({"type": "message_delta", "delta": {"stop_reason": reason}, "usage": output})
+    return [*events, {"type": "message_stop"}]
+
+
+def embeddings(turn, request):
+    data = [{"object": "embedding", "index": 0, "embedding": [0.25] * 8}]
+    return {"object": "list", "model": request["model"], "data": data, "usage": {"prompt_tokens": turn.input_tokens}}
+
+
+BY_PATH = {"completions": chat, "responses": responses, "messages": anthropic, "embeddings": embeddings}
+
+
+def sse(event):
+    if isinstance(event, str):
+        return f"data: {event}\n\n".encode()
+    name = f"event: {event['type']}\n" if "type" in event else ""
+    return f"{name}data: {json.dumps(event)}\n\n".encode()
