@@ -12,7 +12,7 @@ from typing import NoReturn, TypeVar
 
 from glassloop.core import names
 from glassloop.core.faults import contained, take_losses, warn_once
-from glassloop.core.records import RunStatus
+from glassloop.core.records import Agent, RunStatus
 from glassloop.core.settings import ContentMode, Settings, SettingsError, content_mode, home, load_settings
 from glassloop.export.destination import Destination, find_destination
 from glassloop.export.exporter import Exporter
@@ -35,7 +35,7 @@ class Watcher:
         resource = describe_process()
         self.exporter = Exporter(self._destination, home(), self._settings.export, resource, content, self._tick)
         self.pipeline = Pipeline(
-            str(resource[names.SERVICE_NAME]),
+            Agent(str(resource[names.SERVICE_NAME]), str(resource.get("service.version", ""))),
             self._settings,
             self.exporter.submit,
             keeps_content=content != "NO_CONTENT" and self._destination.takes_content,

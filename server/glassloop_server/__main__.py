@@ -1,4 +1,4 @@
-"""The server's process, as `glassloop serve` starts it.
+"""The server's process, as `glassloop serve` and the container start it.
 
 The embedded engine allows one process for each GLASSLOOP_HOME. The lock is taken before the slow
 imports, so that other commands see at once that a server is on its way.
@@ -6,6 +6,8 @@ imports, so that other commands see at once that a server is on its way.
 
 import argparse
 import sys
+from contextlib import closing
+from typing import Any
 
 from filelock import FileLock, Timeout
 
@@ -23,21 +25,31 @@ def main() -> None:
     parser.add_argument("--otlp-port", type=int, default=4318)
     parser.add_argument("--allow-host", action="append", default=[])
     parser.add_argument("--idle-seconds", type=float)
+    parser.add_argument("--migrate", action="store_true", help="bring the schema up to date, and exit")
     arguments = parser.parse_args()
 
     make_private_directory(home())
     try:
         with FileLock(home() / "server.lock", timeout=_LOCK_WAIT_SECONDS):
-            from glassloop_server.serving import CannotServe, Options, serve
-
-            try:
-                serve(home(), Options(**vars(arguments)))
-            except CannotServe as error:
-                sys.exit(f"glassloop: {error}")
+            _run(**vars(arguments))
     except Timeout:
         sys.exit(f"glassloop: another server is using {home()}; to end it: glassloop serve --stop")
     except KeyboardInterrupt:
         pass
+
+
+def _run(migrate: bool, **options: Any) -> None:
+    from glassloop_server.serving import CannotServe, Options, serve
+    from glassloop_server.store import engine
+
+    try:
+        if migrate:
+            with closing(engine.connect(home())) as client:
+                print(f"glassloop: applied {', '.join(engine.migrate(client)) or 'nothing; the schema is up to date'}")
+        else:
+            serve(home(), Options(**options))
+    except (CannotServe, engine.StoreError) as error:
+        sys.exit(f"glassloop: {error}")
 
 
 main()

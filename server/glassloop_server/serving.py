@@ -15,9 +15,9 @@ from pathlib import Path
 
 import uvicorn
 
-from glassloop.core.home import ServerAddress, forget_server, make_private_directory, record_server
+from glassloop.core.home import ServerAddress, forget_server, record_server
 from glassloop_server.ingest.intake import SpoolReader
-from glassloop_server.store.engine import StoreError, connect_embedded, migrate
+from glassloop_server.store.engine import connect, migrate
 from glassloop_server.store.reader import Reader
 from glassloop_server.store.writer import Writer
 from glassloop_server.web.app import create_app
@@ -45,16 +45,12 @@ def serve(home: Path, options: Options) -> None:
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
     # uvicorn raises the signal again once it has stopped, and we still have to clean up then.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    make_private_directory(home / "clickhouse")
     with ExitStack() as stack:
         sockets = [stack.enter_context(_listen(options, port)) for port in (options.port, options.otlp_port)]
         console_url, otlp_url = (_url(listener) for listener in sockets)
 
-        writing, reading = (stack.enter_context(closing(connect_embedded(home / "clickhouse"))) for _ in range(2))
-        try:
-            migrate(writing)
-        except StoreError as error:
-            raise CannotServe(f"{home}: {error}") from None
+        writing, reading = (stack.enter_context(closing(connect(home))) for _ in range(2))
+        migrate(writing)
         writer = Writer(writing)
         own_urls = [f"http://{name}:{sockets[1].getsockname()[1]}" for name in LOOPBACK_NAMES]
         backend = Backend(Reader(reading), writer, SpoolReader(writer, home, own_urls))

@@ -5,6 +5,7 @@ import json
 import httpx
 import httpx2
 
+from glassloop.core.records import Agent
 from glassloop.core.settings import Settings
 from glassloop.export.otlp import Encoder
 from glassloop.export.resource import describe_process
@@ -19,13 +20,13 @@ CHAT_URL = "https://api.openai.com/v1/chat/completions"
 class Watch:
     current = None
 
-    def __init__(self, settings=None, content="DEFAULT", service="agent"):
+    def __init__(self, settings=None, content="DEFAULT", service="agent", version=""):
         self.records = []
         self.telemetry = Telemetry()
         self.accepts = lambda record: True
         self._encoder = Encoder(describe_process() | {"service.name": service}, content)
         self.pipeline = Pipeline(
-            service,
+            Agent(service, version),
             settings or Settings(),
             self._take,
             keeps_content=content != "NO_CONTENT",

@@ -1,34 +1,31 @@
 """`glassloop doctor`: check each link from the agent's environment to the stored data."""
 
-import gzip
 import os
 import shutil
 import subprocess
 import sys
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
-from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
-
-from glassloop.cli.client import Api
+from glassloop.cli.client import Api, http_get
 from glassloop.cli.errors import CommandError
 from glassloop.cli.installation import install_command
 from glassloop.cli.local_server import ensure_server
+from glassloop.cli.probe import Probe
 from glassloop.core import display
-from glassloop.core.home import write_private_file
+from glassloop.core.home import recorded_server, write_private_file
 from glassloop.core.ids import new_id
 from glassloop.core.settings import SettingsError, content_mode, home, load_settings, settings_path
 from glassloop.core.version import VERSION
 from glassloop.export.destination import find_destination, host_of
-from glassloop.export.senders import Refused, Undelivered, make_sender
 from glassloop.export.spool import spool_root, spooled_files
 
 Verdict = Literal["ok", "warning", "failed"]
 Finding = tuple[Verdict, str]
 
-_PROBE_SECONDS = 10
+_HEALTH_PATHS = {"alertmanager": "/-/ready", "grafana": "/api/health"}
 
 
 @dataclass(frozen=True)
@@ -38,20 +35,24 @@ class Check:
     detail: str
 
 
-def run_checks() -> Iterator[Check]:
-    checks: dict[str, Callable[[], Finding]] = {
-        "python": _python,
-        "settings": _settings,
-        "home": _home,
-        "delivery": _delivery,
-        "spool": _spool,
-        "losses": _losses,
-    }
-    for name, check in checks.items():
-        try:
-            yield Check(name, *check())
-        except (CommandError, SettingsError, OSError) as error:
-            yield Check(name, "failed", str(error))
+def run_checks(named_parts: dict[str, str], patience_seconds: float) -> Iterator[Check]:
+    """`named_parts` are the URLs of back ends that `make up` did not record."""
+    for name, check in (("python", _python), ("settings", _settings), ("home", _home)):
+        yield _attempt(name, check)
+    probe = Probe(patience_seconds)
+    delivery = _attempt("delivery", lambda: _delivery(probe))
+    yield delivery
+    if delivery.status != "failed":
+        for name, check in _read_back_checks(probe, named_parts).items():
+            yield _attempt(name, check)
+    yield _attempt("spool", _spool)
+
+
+def _attempt(name: str, check: Callable[[], Finding]) -> Check:
+    try:
+        return Check(name, *check())
+    except (CommandError, SettingsError, OSError) as error:
+        return Check(name, "failed", str(error))
 
 
 def _python() -> Finding:
@@ -84,37 +85,44 @@ def _home() -> Finding:
     return "ok" if free > 1 else "warning", f"{home()} is writable, with {free:.1f} GB free"
 
 
-def _is_readable() -> bool:
-    """Is there a server of ours from which to read back?"""
-    return find_destination().kind == "recorded" or bool(os.environ.get("GLASSLOOP_SERVER"))
-
-
-def _delivery() -> Finding:
+def _delivery(probe: Probe) -> Finding:
     destination = find_destination()
     if destination.kind == "recorded":
         ensure_server(home())
-    trace_id = new_id(16)
-    probe = ExportLogsServiceRequest()
-    probe.resource_logs.add().scope_logs.add().log_records.add(
-        event_name="glassloop.probe", time_unix_nano=time.time_ns(), trace_id=bytes.fromhex(trace_id)
-    )
     hosts = set()
-    for signal in destination.signals:
+    for signal in destination.signals(home()):
         if target := destination.target(signal, home()):
+            probe.send(signal, target)
             hosts.add(host_of(target.url))
-            try:
-                make_sender(target, signal)(gzip.compress(probe.SerializeToString() if signal == "logs" else b""))
-            except (Refused, Undelivered) as error:
-                return "failed", f"{host_of(target.url)} does not take {signal}: {error}"
-    if not _is_readable():
-        return "ok", f"{', '.join(hosts)} took a probe; set GLASSLOOP_SERVER to have it read back too"
+    return "ok", f"{', '.join(sorted(hosts))} took a probe"
+
+
+def _read_back_checks(probe: Probe, named_parts: dict[str, str]) -> dict[str, Callable[[], Finding]]:
+    recorded = recorded_server(home()) if find_destination().kind == "recorded" else None
+    checks: dict[str, Callable[[], Finding]] = {}
+    if recorded or os.environ.get("GLASSLOOP_SERVER"):
+        checks["clickhouse"] = lambda: _store(probe)
+    else:
+        checks["clickhouse"] = lambda: ("warning", "not checked: set GLASSLOOP_SERVER to have the probe read back")
+    for name, url in ((recorded.parts if recorded else {}) | named_parts).items():
+        checks[name] = partial(_part, probe, name, url.rstrip("/"))
+    return checks
+
+
+def _store(probe: Probe) -> Finding:
     api = Api()
-    deadline = time.monotonic() + _PROBE_SECONDS
-    while not api.get("probes", trace_id).json()["arrived"]:
-        if time.monotonic() > deadline:
-            return "failed", f"{', '.join(hosts)} took a probe, but it never reached the server at {api.url}"
-        time.sleep(0.25)
-    return "ok", f"a probe went to {', '.join(hosts)} and was read back from {api.url}"
+    probe.find_in_store(api)
+    found = f"the probe was read back through {api.url}"
+    losses = [f"{loss['service']}: {loss['count']} {loss['reason']}" for loss in api.get("losses").json()]
+    return ("warning", f"{found}, but in the last day agents lost {'; '.join(losses)}") if losses else ("ok", found)
+
+
+def _part(probe: Probe, name: str, url: str) -> Finding:
+    if name in _HEALTH_PATHS:
+        status = http_get(url + _HEALTH_PATHS[name], {}).status_code
+        return ("ok", f"{url} is ready") if status == 200 else ("failed", f"{url} answered {status}")
+    (probe.find_in_tempo if name == "tempo" else probe.find_in_prometheus)(url)
+    return "ok", f"the probe was read back from {url}"
 
 
 def _spool() -> Finding:
@@ -129,10 +137,3 @@ def _spool() -> Finding:
             " the next agent that uses it sends them"
         )
     return "ok", "nothing is waiting"
-
-
-def _losses() -> Finding:
-    if not _is_readable():
-        return "ok", "not checked: there is no server to ask"
-    losses = [f"{loss['service']}: {loss['count']} {loss['reason']}" for loss in Api().get("losses").json()]
-    return ("warning", f"in the last day, {'; '.join(losses)}") if losses else ("ok", "none reported in the last day")

@@ -25,7 +25,7 @@ _STOP_SECONDS = 30
 def running_server(home: Path) -> ServerAddress | None:
     """The recorded server, if it is really the one that answers there."""
     address = recorded_server(home)
-    if address is None or address.pid is None:
+    if address is None or not address.is_local:
         return address
     try:
         with httpx2.Client(trust_env=False, verify=False, timeout=30) as client:

@@ -1,7 +1,8 @@
 """The commands. Each imports what it needs itself, so that `glassloop run` starts quickly."""
 
 import sys
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Literal
 
 import typer
 from typer import Argument, Option
@@ -136,6 +137,8 @@ def serve(
         return
     require_server_extra()
     if running := running_server(home()):
+        if not running.is_local:
+            raise CommandError(f"agents here send to the stack at {running.console}; to go back to local: make down")
         if not running.background:
             raise CommandError(f"a server is already running at {running.console}")
         stop_server(home())
@@ -144,20 +147,56 @@ def serve(
 
 
 @app.command()
-def doctor(as_json: AsJson = False) -> None:
+def doctor(
+    prometheus: Annotated[str | None, Option(help="Read the probe back from this Prometheus too.")] = None,
+    tempo: Annotated[str | None, Option(help="Read the probe back from this Tempo too.")] = None,
+    wait: Annotated[float, Option(min=0, help="Seconds to wait for the probe in each back end.")] = 30,
+    as_json: AsJson = False,
+) -> None:
     """Check the set-up, and send a probe through it."""
     import msgspec
 
     from glassloop.cli import output
     from glassloop.cli.doctor import run_checks
 
-    checks = list(run_checks())
+    named = {"prometheus": prometheus, "tempo": tempo}
+    checks = list(run_checks({name: url for name, url in named.items() if url}, wait))
     if as_json:
         output.print_json(msgspec.json.encode(checks))
     else:
         for check in checks:
             print(f"{check.status:8} {check.name:13} {printable(check.detail)}")
     raise typer.Exit(any(check.status == "failed" for check in checks))
+
+
+@app.command()
+def calibrate(
+    days: Annotated[int, Option(min=1, max=365, help="How much history to use.")] = 7,
+    method: Annotated[
+        Literal["p95", "sigma"], Option(help="The 95th percentile, or the mean plus three deviations.")
+    ] = "p95",
+    thresholds: Path = Path("collector-config/prometheus/rules/thresholds.yml"),
+    write: Annotated[bool, Option("--write", help="Save the proposals in the thresholds file.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Propose alert thresholds from stored history, and show how often each rule would have fired."""
+    import msgspec
+
+    from glassloop.cli import output
+    from glassloop.cli.calibrate import ThresholdFile, propose
+
+    file = ThresholdFile(thresholds)
+    proposals = list(propose(file, days, method))
+    if as_json:
+        output.print_json(msgspec.json.encode(proposals))
+    else:
+        output.print_proposals(msgspec.to_builtins(proposals))
+    values = {item.threshold: item.proposed for item in proposals if item.proposed is not None}
+    if write and values:
+        file.write(values)
+        print(f"glassloop: wrote {len(values)} thresholds to {thresholds}", file=sys.stderr)
+    else:
+        print(f"glassloop: {'--write saves these' if values else 'too little history to propose any'}", file=sys.stderr)
 
 
 def main() -> None:

@@ -82,6 +82,21 @@ def print_runs(runs: list[Json]) -> None:
     _print_table(["run", "started", "status", "calls/tools", "cost", "time", "request"], rows, range(3, 6))
 
 
+def print_proposals(proposals: list[Json]) -> None:
+    def number(value: float | None) -> Text:
+        return _text("-" if value is None else f"{value:,.10g}")
+
+    rows = [
+        [
+            _text(item["threshold"]),
+            *(number(item[key]) for key in ("current", "fired", "proposed", "would_fire", "samples")),
+            _text(item["sample"], "dim"),
+        ]
+        for item in proposals
+    ]
+    _print_table(["threshold", "now", "fired", "proposed", "would fire", "of", "each"], rows, range(1, 6))
+
+
 def print_hits(hits: list[Json], needle: str) -> None:
     console = _console()
     for hit in hits:

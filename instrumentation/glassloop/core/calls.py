@@ -32,6 +32,8 @@ class Request(Struct, frozen=True, kw_only=True):
     parameters: dict[str, Any]
     output_type: str = ""
     service_tier: str = ""
+    # Who the agent told the provider that its user is.
+    user: str = ""
     forces_tool: bool = False
     # Set when the provider keeps the history, and the request only names it.
     previous_response_id: str = ""

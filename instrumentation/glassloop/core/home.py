@@ -16,6 +16,12 @@ class ServerAddress(Struct, frozen=True):
     pid: int | None = None
     instance: str = ""
     background: bool = False
+    # Set for the stack: the URLs of its other parts, by name.
+    parts: dict[str, str] = {}
+
+    @property
+    def is_local(self) -> bool:
+        return self.pid is not None
 
 
 def make_private_directory(path: Path) -> None:

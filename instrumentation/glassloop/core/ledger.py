@@ -12,6 +12,7 @@ class Totals(Struct):
     tool_calls: int = 0
     failed_calls: int = 0
     failed_tool_calls: int = 0
+    tool_retries: int = 0
     estimated_calls: int = 0
     unpriced_calls: int = 0
     input_tokens: int = 0

@@ -20,6 +20,11 @@ RunStatus = Literal["running", "completed", "failed", "cancelled"]
 ToolOutcome = Literal["ok", "error", "unanswered"]
 
 
+class Agent(Struct, frozen=True):
+    name: str
+    version: str = ""
+
+
 class RunIdentity(Struct, frozen=True):
     id: str
     conversation_id: str
@@ -28,6 +33,8 @@ class RunIdentity(Struct, frozen=True):
     # The application's own span, if the run began inside one.
     parent_span_id: str
     agent: str
+    version: str
+    user: str
 
 
 class SpanRecord(Struct, frozen=True, kw_only=True):
@@ -84,6 +91,9 @@ class ToolRecord(SpanRecord, frozen=True, kw_only=True):
     cause_span_id: str
     call_number: int
     outcome: ToolOutcome
+    # The model that asked for it, and whether the tool's last call in this run had failed.
+    model: str
+    is_retry: bool
     shared_time: bool
     unparsed: bool
     book_id: str
@@ -108,6 +118,8 @@ class RunRecord(SpanRecord, frozen=True, kw_only=True):
     """The root span, sent when a run closes."""
 
     status: RunStatus
+    model: str
+    closed_before: bool
     ledger: Ledger
 
 
@@ -150,7 +162,14 @@ class LossRecord(Struct, frozen=True):
     count: int
 
 
-Record = CallRecord | ToolRecord | StepRecord | HttpRecord | RunRecord | RunState | MessageRecord | LossRecord
+class CrashRecord(Struct, frozen=True):
+    """An exception that nobody caught has ended the process."""
+
+    agent: str
+    error_type: str
+
+
+Record = SpanRecord | RunState | MessageRecord | LossRecord | CrashRecord
 
 # Takes a record for export without blocking. False if it had to be dropped.
 Sink = Callable[[Record], bool]

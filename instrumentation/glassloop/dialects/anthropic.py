@@ -35,6 +35,7 @@ def read_request(path: str, fields: dict[str, Encoded]) -> Request | None:
         history=body.history,
         parameters=body.parameters(**{"reasoning.level": string(output.get("effort"))}),
         output_type=common.output_type(output.get("format") or body.values.get("output_format")),
+        user=body.user(),
         forces_tool=body.forces_tool(),
     )
 

@@ -51,6 +51,12 @@ class Body:
         }
         return {name: value for name, value in found.items() if value not in (None, "", [])}
 
+    def user(self) -> str:
+        values = self.values
+        return string(
+            values.get("safety_identifier") or values.get("user") or obj(values.get("metadata")).get("user_id")
+        )
+
     def forces_tool(self) -> bool:
         choice = obj(self.values.get("tool_choice") or self.values.get("function_call"))
         return "name" in choice or "name" in obj(choice.get("function"))

@@ -46,6 +46,7 @@ def read_request(path: str, fields: dict[str, Encoded]) -> Request | None:
         parameters=body.parameters(**{"reasoning.level": string(body.values.get("reasoning_effort"))}),
         output_type=common.output_type(body.values.get("response_format")),
         service_tier=string(body.values.get("service_tier")),
+        user=body.user(),
         forces_tool=body.forces_tool(),
     )
 

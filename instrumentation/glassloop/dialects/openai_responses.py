@@ -44,6 +44,7 @@ def read_request(path: str, fields: dict[str, Encoded]) -> Request | None:
         parameters=body.parameters(**{"reasoning.level": string(obj(values.get("reasoning")).get("effort"))}),
         output_type=common.output_type(obj(values.get("text")).get("format")),
         service_tier=string(values.get("service_tier")),
+        user=body.user(),
         forces_tool=body.forces_tool(),
         previous_response_id=string(values.get("previous_response_id")),
         provider_conversation_id=string(conversation) or string(obj(conversation).get("id")),

@@ -35,7 +35,8 @@ def describe_span(record: SpanRecord) -> tuple[str, Attributes]:
             kind, name, attributes = "http", record.name, record.attributes
         case RunRecord():
             kind, name = "run", f"invoke_agent {run.agent}"
-            attributes = {names.OPERATION: "invoke_agent", names.RUN_STATUS: record.status, **_totals(record)}
+            attributes = {names.OPERATION: "invoke_agent", names.RUN_STATUS: record.status, names.USER_ID: run.user}
+            attributes |= _totals(record)
         case _:
             raise TypeError(type(record))
     return name.strip(), {
@@ -44,6 +45,7 @@ def describe_span(record: SpanRecord) -> tuple[str, Attributes]:
         names.RUN_ID: run.id,
         names.CONVERSATION_ID: run.conversation_id,
         names.AGENT_NAME: run.agent,
+        names.AGENT_VERSION: run.version,
         names.ERROR_TYPE: record.error_type,
     }
 
@@ -112,6 +114,7 @@ def _tool(tool: ToolRecord) -> Attributes:
         names.TOOL_CALL_ID: tool.call_id,
         names.OUTCOME: tool.outcome,
         names.INFERRED: True,
+        names.TOOL_RETRY: tool.is_retry or None,
         names.TOOL_SHARED: tool.shared_time or None,
         names.TOOL_INDEX: tool.index,
         names.CAUSE: tool.cause_span_id,
@@ -146,6 +149,8 @@ def describe_event(record: RunState | MessageRecord | LossRecord) -> tuple[str, 
         }
     return names.RUN_EVENT, identity | {
         names.AGENT_NAME: record.run.agent,
+        names.AGENT_VERSION: record.run.version,
+        names.USER_ID: record.run.user,
         names.RUN_SEQUENCE: record.sequence,
         names.RUN_STATUS: record.status,
         names.ERROR_TYPE: record.error_type,

@@ -9,11 +9,12 @@ from urllib.parse import unquote, urlsplit
 from glassloop.core.home import recorded_server
 from glassloop.core.settings import SettingsError
 
-Signal = Literal["traces", "logs"]
-SIGNALS: tuple[Signal, ...] = ("traces", "logs")
+Signal = Literal["traces", "logs", "metrics"]
+SIGNALS: tuple[Signal, ...] = ("traces", "logs", "metrics")
 
 # Names the spool of data meant for whichever server is recorded in GLASSLOOP_HOME.
 RECORDED = "recorded"
+LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
 @dataclass(frozen=True)
@@ -33,9 +34,12 @@ class Destination:
     kind: Literal["glassloop", "standard", "recorded"]
     targets: dict[Signal, Target] = field(default_factory=dict)
 
-    @property
-    def signals(self) -> tuple[Signal, ...]:
-        return SIGNALS if self.kind == "recorded" else tuple(self.targets)
+    def signals(self, home: Path) -> tuple[Signal, ...]:
+        if self.kind != "recorded":
+            return tuple(self.targets)
+        # The local server keeps no metrics.
+        server = recorded_server(home)
+        return SIGNALS if server and not server.is_local else ("traces", "logs")
 
     @property
     def takes_content(self) -> bool:

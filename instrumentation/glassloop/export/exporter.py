@@ -19,8 +19,10 @@ from glassloop.export.tally import TallyWriter
 
 if TYPE_CHECKING:
     from glassloop.export.courier import Courier
+    from glassloop.export.meter import Meter
 
 _INTERVAL_SECONDS = 0.5
+_METRICS_SECONDS = 5.0
 _QUEUE_BYTES = 64_000_000
 _HURRY_BYTES = 4_000_000
 _RECORD_BYTES = 1000
@@ -52,7 +54,9 @@ class Exporter:
         self._wake: SimpleQueue[None] = SimpleQueue()
         self._couriers: dict[Signal, Courier] = {}
         self._tally = TallyWriter.if_wanted()
+        self._meter: Meter | None = None
         self._report_losses_at = 0.0
+        self._report_metrics_at = time.monotonic() + _METRICS_SECONDS
         self.started = False
         # Held while encoding, which is also when the late imports happen.
         self.working = threading.RLock()
@@ -78,7 +82,7 @@ class Exporter:
 
     def flush(self, timeout: float, *, exiting: bool = False) -> bool:
         """True if everything was delivered. What was not is in the spool."""
-        self._report_losses_at = 0.0
+        self._report_losses_at = self._report_metrics_at = 0.0
         self._export()
         deadline = time.monotonic() + timeout
         for courier in self._couriers.values():
@@ -111,8 +115,18 @@ class Exporter:
             for signal, batch in Encoder(self._resource, self._content).encode(records):
                 if signal in self._couriers:
                     self._couriers[signal].post(gzip.compress(batch, _GZIP_LEVEL))
+            if self._meter:
+                self._measure(self._meter, records)
             if records and self._tally:
                 self._tally.add(records)
+
+    def _measure(self, meter: "Meter", records: list[Record]) -> None:
+        for record in records:
+            with contained("measuring a record"):
+                meter.observe(record)
+        if time.monotonic() >= self._report_metrics_at and (batch := meter.take_batch()):
+            self._report_metrics_at = time.monotonic() + _METRICS_SECONDS
+            self._couriers["metrics"].post(gzip.compress(batch, _GZIP_LEVEL))
 
     def _start_couriers(self) -> None:
         from glassloop.export.courier import Courier
@@ -122,8 +136,13 @@ class Exporter:
 
         spool_bytes = self._settings.spool_megabytes * 1e6
         self._couriers = {
-            signal: Courier(signal, self._destination, self._home, spool_bytes) for signal in self._destination.signals
+            signal: Courier(signal, self._destination, self._home, spool_bytes)
+            for signal in self._destination.signals(self._home)
         }
+        if "metrics" in self._couriers:
+            from glassloop.export.meter import Meter
+
+            self._meter = Meter(self._resource)
 
 
 def _losses() -> list[Record]:

@@ -75,14 +75,16 @@ class Encoder:
 
     def encode(self, records: list[Record]) -> Iterator[tuple[Signal, bytes]]:
         spans = [record for record in records if isinstance(record, SpanRecord)]
-        events = [record for record in records if not isinstance(record, SpanRecord) or self._has_event(record)]
+        events = [record for record in records if self._is_event(record)]
         for batch in _batches(spans, self._span):
             yield "traces", self._trace_request(batch)
         for batch in _batches(events, self._event):
             yield "logs", self._log_request(batch)
 
-    def _has_event(self, record: SpanRecord) -> bool:
-        return self._messages_as_events and isinstance(record, CallRecord)
+    def _is_event(self, record: Record) -> bool:
+        if isinstance(record, CallRecord):
+            return self._messages_as_events
+        return isinstance(record, RunState | MessageRecord | LossRecord)
 
     def _trace_request(self, batch: list[tuple[Any, Span]]) -> bytes:
         request = ExportTraceServiceRequest()

@@ -14,17 +14,19 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from google.protobuf.message import DecodeError
-from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceResponse
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 from glassloop.core.faults import lose
 from glassloop.core.version import VERSION
-from glassloop.export.destination import Signal, Target, host_of
+from glassloop.export.destination import LOOPBACK, Signal, Target, host_of
 
-_GRPC_SERVICES = {"traces": "trace.v1.TraceService", "logs": "logs.v1.LogsService"}
+_GRPC_SERVICES = {
+    "traces": "trace.v1.TraceService",
+    "logs": "logs.v1.LogsService",
+    "metrics": "metrics.v1.MetricsService",
+}
 # A wrong key can be corrected later, so those batches are kept too.
 _RETRIED_STATUSES = (401, 403, 407, 408, 429)
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
 class Undelivered(Exception):
@@ -43,14 +45,14 @@ def make_sender(target: Target, signal: Signal) -> Sender:
         exchange = _grpc(target, signal) if target.grpc else _http(target)
     except OSError as error:
         raise Undelivered(f"cannot read a TLS certificate or key: {error}") from None
-    return lambda batch: _count_rejections(exchange(batch), target, signal)
+    return lambda batch: _count_rejections(exchange(batch), target)
 
 
 def _http(target: Target) -> Callable[[bytes], bytes]:
     url = urlsplit(target.url)
     # No handler for redirects: one would turn the POST into a GET, and lose the batch with a 200.
     opener = urllib.request.OpenerDirector()
-    opener.add_handler(urllib.request.ProxyHandler({} if url.hostname in _LOOPBACK else None))
+    opener.add_handler(urllib.request.ProxyHandler({} if url.hostname in LOOPBACK else None))
     opener.add_handler(urllib.request.HTTPHandler())
     if url.scheme == "https":
         tls = ssl.create_default_context(cafile=target.certificate)
@@ -105,13 +107,10 @@ def _grpc(target: Target, signal: Signal) -> Callable[[bytes], bytes]:
     return call
 
 
-def _count_rejections(answer: bytes, target: Target, signal: Signal) -> None:
+def _count_rejections(answer: bytes, target: Target) -> None:
     with suppress(DecodeError):
-        if signal == "traces":
-            spans = ExportTraceServiceResponse.FromString(answer).partial_success
-            rejected, why = spans.rejected_spans, spans.error_message
-        else:
-            logs = ExportLogsServiceResponse.FromString(answer).partial_success
-            rejected, why = logs.rejected_log_records, logs.error_message
+        # The three signals' responses differ in name only.
+        partial = ExportTraceServiceResponse.FromString(answer).partial_success
+        rejected, why = partial.rejected_spans, partial.error_message
         if rejected > 0:
             lose("record_rejected", f"{host_of(target.url)} rejected {rejected} records: {why!r}", rejected)

@@ -13,7 +13,7 @@ from xxhash import xxh3_64_intdigest
 from glassloop.core import jsonio
 from glassloop.core.calls import Attempt, Failure, Request
 from glassloop.core.faults import contained
-from glassloop.core.records import HttpRecord, RunIdentity, RunStatus, Sink
+from glassloop.core.records import Agent, HttpRecord, RunIdentity, RunStatus, Sink
 from glassloop.core.settings import Settings
 from glassloop.dialects import dialect_for
 from glassloop.pipeline.call_record import call_record
@@ -27,7 +27,7 @@ from glassloop.runs.tracker import Tracker, tool_span_id
 class Pipeline:
     def __init__(
         self,
-        agent: str,
+        agent: Agent,
         settings: Settings,
         sink: Sink,
         *,

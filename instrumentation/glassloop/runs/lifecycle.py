@@ -8,7 +8,7 @@ import sys
 import time
 
 from glassloop.core.ids import new_id
-from glassloop.core.records import RunIdentity, RunRecord, RunState, RunStatus, Sink, StepRecord
+from glassloop.core.records import Agent, CrashRecord, RunIdentity, RunRecord, RunState, RunStatus, Sink, StepRecord
 from glassloop.core.settings import RunSettings
 from glassloop.runs.state import Conversation, Run, Step
 from glassloop.runs.tool_failures import FailureReader
@@ -18,16 +18,19 @@ _MOST_OPEN_RUNS = 2000
 
 
 class OpenRuns:
-    def __init__(self, agent: str, settings: RunSettings, failures: FailureReader, sink: Sink) -> None:
+    def __init__(self, agent: Agent, settings: RunSettings, failures: FailureReader, sink: Sink) -> None:
         self._agent = agent
         self._settings = settings
         self._failures = failures
         self._sink = sink
         self._runs: dict[Run, None] = {}
 
-    def start(self, conversation: Conversation, now: int, summary: str) -> Run:
+    def start(self, conversation: Conversation, now: int, summary: str, user: str) -> Run:
         trace_id, parent_span_id = _application_span() or (new_id(16), "")
-        identity = RunIdentity(new_id(), conversation.id, trace_id, new_id(), parent_span_id, self._agent)
+        agent = self._agent
+        identity = RunIdentity(
+            new_id(), conversation.id, trace_id, new_id(), parent_span_id, agent.name, agent.version, user
+        )
         run = Run(identity, conversation, start=now, end=now, input=summary)
         if len(self._runs) >= _MOST_OPEN_RUNS and (idle := self._oldest_idle_run()):
             self.close(idle)
@@ -79,9 +82,12 @@ class OpenRuns:
                 end=run.end,
                 error_type=run.error_type,
                 status=run.status,
+                model=next(iter(run.models), ""),
+                closed_before=run.closed_before,
                 ledger=run.ledger,
             )
         )
+        run.closed_before = True
         self._report(run)
 
     def tick(self) -> None:
@@ -97,6 +103,8 @@ class OpenRuns:
 
         With "running" such a run is left as it is, and its silence will mark it abandoned.
         """
+        if interruption == "failed":
+            self._sink(CrashRecord(self._agent.name, error_type))
         for run in list(self._runs):
             at_work = run.calls_in_flight or any(not step.answers_by_tool for step in run.waiting)
             if at_work and interruption == "running":

@@ -37,6 +37,7 @@ class Step:
     start: int
     call_number: int
     call_span_id: str
+    model: str
     span_id: str = field(default_factory=new_id)
     replied_at: int = 0
     error_type: str = ""
@@ -68,6 +69,9 @@ class Run:
     calls_in_flight: int = 0
     # Steps whose tools the agent is taken to be running.
     waiting: list[Step] = field(default_factory=list)
+    # Tools whose last call failed. The next call of one is a retry.
+    failing_tools: set[str] = field(default_factory=set)
+    closed_before: bool = False
     sequence: int = 0
     # On the monotonic clock. Zero after a change, so that the next tick reports it.
     report_at: float = 0.0

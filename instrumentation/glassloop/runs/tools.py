@@ -132,6 +132,8 @@ def tool_record(
         cause_span_id=step.call_span_id,
         call_number=step.call_number,
         outcome=outcome,
+        model=step.model,
+        is_retry=tool.name in step.run.failing_tools,
         shared_time=len(step.tools) > 1,
         unparsed=unparsed,
         book_id=book_id,

@@ -7,7 +7,9 @@ from dataclasses import dataclass, field
 
 from glassloop.core.calls import Outcome, Reply
 from glassloop.core.ids import new_id
-from glassloop.core.records import Link, RunStatus, Sink
+from glassloop.core.messages import SUMMARY_LENGTH
+from glassloop.core.records import Agent, Link, RunStatus, Sink
+from glassloop.core.redaction import redact
 from glassloop.core.settings import Settings
 from glassloop.runs.book import Scribe, summarise
 from glassloop.runs.context import Context
@@ -40,7 +42,7 @@ class Placement:
 
 
 class Tracker:
-    def __init__(self, agent: str, settings: Settings, sink: Sink, *, keeps_content: bool) -> None:
+    def __init__(self, agent: Agent, settings: Settings, sink: Sink, *, keeps_content: bool) -> None:
         self._settings = settings
         self._sink = sink
         self._keeps_content = keeps_content
@@ -65,14 +67,17 @@ class Tracker:
         elif match and goes_on:
             run = match.answer.step.run
         else:
-            question = context.last_user_message() if self._keeps_content else None
-            conversation = match.answer.step.run.conversation if match else Conversation()
-            run = self.runs.start(conversation, now, summarise(question, secrets) if question else "")
+            run = self._start_run(
+                match.answer.step.run.conversation if match else Conversation(), context, now, secrets
+            )
 
         self.runs.keep_open(run)
         run.calls_in_flight += 1
         run.ledger.totals.calls += 1
         run.end = now
+        model = context.request.model
+        if model and model not in run.models:
+            run.models = (*run.models, model)[:_MOST_MODELS]
         placement = Placement(run, run.ledger.totals.calls, "", _link(match))
         if self._keeps_content:
             book, dialect = run.conversation.book(), context.request.dialect
@@ -85,11 +90,18 @@ class Tracker:
             placement.parent_span_id = tool_span_id(host)
         else:
             run.steps += 1
-            step = placement.step = Step(run, run.steps, now, placement.number, placement.span_id)
+            step = placement.step = Step(run, run.steps, now, placement.number, placement.span_id, model)
             placement.parent_span_id = step.span_id
-            run.activity = f"waiting for {context.request.model or 'the model'}"
+            run.activity = f"waiting for {model or 'the model'}"
             self.caller.set(step)
         return placement
+
+    def _start_run(self, conversation: Conversation, context: Context, now: int, secrets: Sequence[str]) -> Run:
+        if not self._keeps_content:
+            return self.runs.start(conversation, now, "", "")
+        question = context.last_user_message()
+        user = redact(context.request.user, secrets)[:SUMMARY_LENGTH]
+        return self.runs.start(conversation, now, summarise(question, secrets) if question else "", user)
 
     def _end_followed_step(
         self, match: Match, context: Context, placement: Placement, now: int, *, goes_on: bool
@@ -110,14 +122,19 @@ class Tracker:
 
         # After an output tool, the gap is the user's time and not the tool's.
         end = now if goes_on else step.replied_at
+        failed = set()
         for index, found in enumerate(results):
             book_id, number = "", None
             if found and placement.scribe:
                 book_id = placement.scribe.book.id
                 number = placement.context_numbers[context.history_start + found.message]
             record = tool_record(step, index, end, self._failures, found, book_id, number)
-            totals.failed_tool_calls += record.outcome == "error"
+            if record.outcome == "error":
+                totals.failed_tool_calls += 1
+                failed.add(record.name)
+            totals.tool_retries += record.is_retry
             self._sink(record)
+        step.run.failing_tools = step.run.failing_tools.difference(tool.name for tool in step.tools) | failed
         self.runs.end_step(step, end)
         if not goes_on and not step.run.calls_in_flight:
             self.runs.close(step.run)
@@ -135,9 +152,6 @@ class Tracker:
         run.calls_in_flight -= 1
         run.end, run.report_at = max(run.end, end), 0.0
         run.ledger.totals.failed_calls += outcome == "error"
-        model = (reply.model if reply else "") or context.request.model
-        if model and model not in run.models:
-            run.models = (*run.models, model)[:_MOST_MODELS]
         if step is None:
             return
 

@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Iterable
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -32,13 +32,14 @@ def store_request(writer: Writer, signal: str, request: Message, problems: list[
 class SpoolReader:
     """Reads the batches meant for this server. Those for any other endpoint stay for that endpoint."""
 
-    def __init__(self, writer: Writer, home: Path, own_urls: Iterable[str]) -> None:
+    def __init__(self, writer: Writer, home: Path, own_urls: Sequence[str]) -> None:
         self._writer = writer
         self._spools = [
             (signal, Spool(home, endpoint, signal))
             for signal in _TABLES
             for endpoint in (RECORDED, *(signal_url(url, signal) for url in own_urls))
         ]
+        self._metrics = [Spool(home, signal_url(url, "metrics"), "metrics") for url in own_urls]
         self._reading = threading.Lock()
 
     def read_in(self) -> None:
@@ -49,6 +50,9 @@ class SpoolReader:
                     pending = spool.files()[::-1]
                     while pending:
                         self._read_group(signal, pending)
+                # As over HTTP, metrics are taken and not kept.
+                for path in (path for spool in self._metrics for path in spool.files()):
+                    path.unlink(missing_ok=True)
         except (StoreError, OSError) as error:
             log.error("cannot read the spool in: %s", error)
 

@@ -1,10 +1,15 @@
 """Connections, and the numbered migrations that own the schema."""
 
+import os
 from importlib.resources import files
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import clickhouse_connect
 from clickhouse_connect.driver import Client
+from clickhouse_connect.driver.exceptions import ClickHouseError
+
+from glassloop.core.home import make_private_directory
 
 DATABASE = "glassloop"
 
@@ -16,9 +21,33 @@ class StoreError(Exception):
     pass
 
 
+def connect(home: Path) -> Client:
+    """The ClickHouse server that the environment names, or else the embedded engine."""
+    if url := os.environ.get("GLASSLOOP_CLICKHOUSE_URL"):
+        user = os.environ.get("GLASSLOOP_CLICKHOUSE_USER", "default")
+        return _connect_remote(url, user, os.environ.get("GLASSLOOP_CLICKHOUSE_PASSWORD", ""))
+    return connect_embedded(home / "clickhouse")
+
+
 def connect_embedded(directory: Path) -> Client:
+    make_private_directory(directory)
     client = clickhouse_connect.get_client(interface="chdb", path=str(directory), settings=_SETTINGS, tz_mode="aware")
     return _in_our_database(client)
+
+
+def _connect_remote(url: str, user: str, password: str) -> Client:
+    try:
+        client = clickhouse_connect.get_client(
+            dsn=url,
+            username=user,
+            password=password,
+            settings=_SETTINGS,
+            tz_mode="aware",
+            autogenerate_session_id=False,
+        )
+        return _in_our_database(client)
+    except ClickHouseError as error:
+        raise StoreError(f"cannot use ClickHouse at {urlsplit(url).hostname}: {error}") from None
 
 
 def _in_our_database(client: Client) -> Client:
@@ -42,5 +71,5 @@ def migrate(client: Client) -> list[str]:
         for statement in known[number].read_text(encoding="utf-8").split(";\n"):
             if statement.strip():
                 client.command(statement)
-        client.insert("migrations", [[number]], column_names=["number"])
+        client.command(f"INSERT INTO migrations (number) VALUES ({number})")
     return [known[number].name for number in pending]

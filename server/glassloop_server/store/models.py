@@ -16,6 +16,7 @@ class Run(Struct):
     service: str
     agent: str
     version: str
+    user: str
     status: str
     error_type: str
     start: datetime
@@ -28,6 +29,7 @@ class Run(Struct):
     tool_calls: int
     failed_calls: int
     failed_tool_calls: int
+    tool_retries: int
     estimated_calls: int
     unpriced_calls: int
     input_tokens: int

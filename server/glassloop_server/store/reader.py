@@ -1,4 +1,4 @@
-"""Every query. Users' text only ever enters as a bound parameter."""
+"""The queries behind the console and the API. Users' text only ever enters as a bound parameter."""
 
 import json
 from collections.abc import Collection
@@ -27,7 +27,7 @@ class Reader:
     def __init__(self, client: Client) -> None:
         self._client = client
 
-    def _rows(self, row_type: type[Row], sql: str, **parameters: Any) -> list[Row]:
+    def rows(self, row_type: type[Row], sql: str, **parameters: Any) -> list[Row]:
         try:
             rows = self._client.query(sql, parameters).named_results()
         except ClickHouseError as error:
@@ -35,7 +35,7 @@ class Reader:
         return [msgspec.convert(row, row_type) for row in rows]
 
     def _values(self, sql: str, **parameters: Any) -> list[Any]:
-        return [next(iter(row.values())) for row in self._rows(dict, sql, **parameters)]
+        return [next(iter(row.values())) for row in self.rows(dict, sql, **parameters)]
 
     def runs(self, wanted: RunFilter, *, extra_rows: int = 0) -> list[Run]:
         conditions = {
@@ -46,7 +46,7 @@ class Reader:
             f"(startsWith(id, {{q:String}}) OR id IN (SELECT run_id FROM messages WHERE {_MATCHES}))": wanted.q,
         }
         where = " AND ".join(condition for condition, value in conditions.items() if value) or "true"
-        return self._rows(
+        return self.rows(
             Run,
             f"SELECT {_RUN_COLUMNS} FROM runs WHERE {where}"
             f" ORDER BY {_SORT_COLUMNS.get(wanted.sort, wanted.sort)} {wanted.order}, start DESC, id"
@@ -58,7 +58,7 @@ class Reader:
 
     def runs_starting_with(self, prefix: str) -> list[Run]:
         sql = f"SELECT {_RUN_COLUMNS} FROM runs WHERE startsWith(id, {{prefix:String}}) ORDER BY id LIMIT 5"
-        return self._rows(Run, sql, prefix=prefix)
+        return self.rows(Run, sql, prefix=prefix)
 
     def services(self) -> list[str]:
         return self._values("SELECT DISTINCT service FROM run_states ORDER BY service LIMIT 200")
@@ -67,7 +67,7 @@ class Reader:
         return self._values("SELECT DISTINCT arrayJoin(models) AS model FROM run_states ORDER BY model LIMIT 200")
 
     def spans(self, run_ids: Collection[str]) -> list[Span]:
-        return self._rows(
+        return self.rows(
             Span,
             "SELECT * EXCEPT (resource, links), duration_ns / 1e9 AS duration FROM spans FINAL"
             " WHERE run_id IN {run_ids:Array(String)} ORDER BY start, span_id",
@@ -83,7 +83,7 @@ class Reader:
             if with_blobs
             else "messages FINAL WHERE book_id = {book:String} AND"
         )
-        found = self._rows(
+        found = self.rows(
             StoredMessage,
             f"SELECT {{book:String}} AS book_id, * FROM (SELECT {_MESSAGE_COLUMNS} FROM {source}"
             " number BETWEEN {first:Int64} AND {last:Int64} AND kind != 'blob')",
@@ -100,7 +100,7 @@ class Reader:
 
     def search(self, text: str, limit: int) -> list[FoundMessage]:
         """The newest match in each run."""
-        return self._rows(
+        return self.rows(
             FoundMessage,
             f"SELECT run_id, conversation_id, time, book_id, {_MESSAGE_COLUMNS} FROM messages"
             f" WHERE {_MATCHES} ORDER BY time DESC LIMIT 1 BY run_id LIMIT {{limit:UInt32}}",
@@ -109,16 +109,22 @@ class Reader:
         )
 
     def recent_losses(self) -> list[Loss]:
-        return self._rows(
+        return self.rows(
             Loss,
             "SELECT service, attributes['glassloop.loss.reason'] AS reason,"
             " sum(toUInt32OrZero(attributes['glassloop.loss.count'])) AS count FROM events FINAL"
             " WHERE name = 'glassloop.loss' AND time > now() - INTERVAL 1 DAY GROUP BY ALL ORDER BY count DESC",
         )
 
-    def has_event(self, name: str, trace_id: str) -> bool:
-        sql = "SELECT 1 FROM events WHERE name = {name:String} AND trace_id = {trace_id:String} LIMIT 1"
-        return bool(self._values(sql, name=name, trace_id=trace_id))
+    def probe(self, trace_id: str) -> dict[str, bool]:
+        """Which parts of one of `glassloop doctor`'s probes have arrived."""
+        (found,) = self.rows(
+            dict,
+            "SELECT (SELECT count() FROM spans WHERE run_id = '' AND trace_id = {id:String}) AS span,"
+            " (SELECT count() FROM events WHERE name = 'glassloop.probe' AND trace_id = {id:String}) AS event",
+            id=trace_id,
+        )
+        return {part: count > 0 for part, count in found.items()}
 
 
 def _needles(text: str) -> list[str]:

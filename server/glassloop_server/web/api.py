@@ -11,6 +11,7 @@ from glassloop_server.reading.diff import diff_call
 from glassloop_server.reading.lookup import CONTENT_WAS_OFF, NotFound, find_call, find_run
 from glassloop_server.reading.search import search_runs
 from glassloop_server.reading.tree import build_tree
+from glassloop_server.store.history import Minimums, distributions
 from glassloop_server.store.models import RunFilter, Span
 from glassloop_server.store.reader import Reader
 from glassloop_server.web.backend import CurrentBackend, CurrentReader, json_response, parse_query
@@ -65,6 +66,11 @@ def search(
     return json_response(search_runs(reader, q, limit))
 
 
+@router.get("/history")
+def history(request: Request, reader: CurrentReader, days: Annotated[int, Query(ge=1, le=365)] = 7) -> Response:
+    return json_response(distributions(reader, days, parse_query(request, Minimums)))
+
+
 @router.get("/losses")
 def losses(reader: CurrentReader) -> Response:
     return json_response(reader.recent_losses())
@@ -72,4 +78,4 @@ def losses(reader: CurrentReader) -> Response:
 
 @router.get("/probes/{trace_id}")
 def probe(trace_id: str, reader: CurrentReader) -> Response:
-    return json_response({"arrived": reader.has_event("glassloop.probe", trace_id)})
+    return json_response(reader.probe(trace_id))

@@ -43,7 +43,8 @@ CREATE TABLE IF NOT EXISTS otel_logs (
     ScopeVersion LowCardinality(String),
     ScopeAttributes Map(LowCardinality(String), String),
     LogAttributes Map(LowCardinality(String), String),
-    EventName String
+    -- A Collector that starts while ClickHouse is down leaves this column out until it restarts.
+    EventName String DEFAULT LogAttributes['event.name']
 ) ENGINE = Null;
 
 -- Every span. Those of other instrumentations have an empty run_id and type. A span that is sent
@@ -93,7 +94,7 @@ SELECT
     SpanAttributes['gen_ai.conversation.id'] AS conversation_id,
     ServiceName AS service,
     SpanAttributes['gen_ai.agent.name'] AS agent,
-    ResourceAttributes['service.version'] AS version,
+    SpanAttributes['gen_ai.agent.version'] AS version,
     SpanAttributes['glassloop.span.type'] AS type,
     SpanName AS name,
     Timestamp AS start,
@@ -166,6 +167,7 @@ CREATE TABLE IF NOT EXISTS run_states (
     service LowCardinality(String),
     agent LowCardinality(String),
     version LowCardinality(String),
+    user String,
     reported_status LowCardinality(String),
     error_type LowCardinality(String),
     start DateTime64(9, 'UTC'),
@@ -180,6 +182,7 @@ CREATE TABLE IF NOT EXISTS run_states (
     tool_calls UInt32,
     failed_calls UInt32,
     failed_tool_calls UInt32,
+    tool_retries UInt32,
     estimated_calls UInt32,
     unpriced_calls UInt32,
     input_tokens UInt64,
@@ -204,7 +207,8 @@ SELECT
     TraceId AS trace_id,
     ServiceName AS service,
     a['gen_ai.agent.name'] AS agent,
-    ResourceAttributes['service.version'] AS version,
+    a['gen_ai.agent.version'] AS version,
+    a['user.id'] AS user,
     a['glassloop.run.status'] AS reported_status,
     a['error.type'] AS error_type,
     fromUnixTimestamp64Nano(toInt64OrZero(a['glassloop.run.start_time']), 'UTC') AS start,
@@ -220,6 +224,7 @@ SELECT
     toUInt32OrZero(a['glassloop.run.tool_calls']) AS tool_calls,
     toUInt32OrZero(a['glassloop.run.failed_calls']) AS failed_calls,
     toUInt32OrZero(a['glassloop.run.failed_tool_calls']) AS failed_tool_calls,
+    toUInt32OrZero(a['glassloop.run.tool_retries']) AS tool_retries,
     toUInt32OrZero(a['glassloop.run.estimated_calls']) AS estimated_calls,
     toUInt32OrZero(a['glassloop.run.unpriced_calls']) AS unpriced_calls,
     toUInt64OrZero(a['glassloop.run.input_tokens']) AS input_tokens,

@@ -51,7 +51,7 @@ FROM (
     ARRAY JOIN numbers AS number, arrayEnumerate(numbers) AS position
     WHERE run_id = {run:String} AND type = 'model' AND call_number = {call:UInt32} AND context != ''
 ) AS wanted
-LEFT JOIN book_messages(book = (
+LEFT JOIN glassloop.book_messages(book = (
     SELECT any(book_id) FROM spans WHERE run_id = {run:String} AND type = 'model' AND call_number = {call:UInt32}
 )) AS stored USING number
 ORDER BY position;
@@ -69,4 +69,29 @@ SELECT
         [if(empty(listed), '', concat(toJSONString(listed[1].3), ':[', arrayStringConcat(arrayMap(entry -> entry.4, listed), ','), ']'))],
         [if(empty(missing_numbers), '', concat('"glassloop.missing":', toString(missing_numbers)))]
     )), ','), '}') AS request
-FROM call_context(run = {run:String}, call = {call:UInt32});
+FROM glassloop.call_context(run = {run:String}, call = {call:UInt32});
+
+-- What a call's context gained and lost since the call whose reply it follows.
+CREATE OR REPLACE VIEW call_diff AS
+SELECT if(is_new, 'added', 'removed') AS change, position, role, summary, body
+FROM (
+    SELECT *, min(is_new) OVER (PARTITION BY digest) = max(is_new) OVER (PARTITION BY digest) AS is_on_one_side
+    FROM (
+        SELECT true AS is_new, position, role, summary, digest, body
+        FROM glassloop.call_context(run = {run:String}, call = {call:UInt32})
+        UNION ALL
+        SELECT false, position, role, summary, digest, body
+        FROM glassloop.call_context(
+            run = (
+                SELECT any(attributes['glassloop.call.follows.run_id']) FROM spans
+                WHERE run_id = {run:String} AND type = 'model' AND call_number = {call:UInt32}
+            ),
+            call = (
+                SELECT toUInt32OrZero(any(attributes['glassloop.call.follows.number'])) FROM spans
+                WHERE run_id = {run:String} AND type = 'model' AND call_number = {call:UInt32}
+            )
+        )
+    )
+)
+WHERE is_on_one_side
+ORDER BY is_new, position;

@@ -1,0 +1,276 @@
+# The numbers that these rules compare with are in thresholds.yml.
+# Agents' samples are increments, so the rules use sum_over_time() where one would expect increase().
+groups:
+  - name: glassloop-infrastructure
+    rules:
+      - alert: GlassloopPipelineDown
+        expr: |
+          up{job=~"glassloop-.+"} == 0
+          or label_replace(glassloop_store_up == 0, "job", "clickhouse", "", "")
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: '{{ $labels.job }} does not answer.'
+          runs_url: 'http://127.0.0.1:3000/d/glassloop-runs?from=now-1h&to=now'
+          dashboard_url: 'http://127.0.0.1:3000/d/glassloop-pipeline'
+          runbook_url: 'http://127.0.0.1:4319/runbook#glasslooppipelinedown'
+
+      - alert: GlassloopPipelineFilling
+        expr: |
+          max by (exporter) (otelcol_exporter_queue_size / otelcol_exporter_queue_capacity)
+            > scalar(glassloop:threshold:queue_fill_ratio)
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: 'The queue for {{ $labels.exporter }} is {{ $value | humanizePercentage }} full.'
+          runs_url: 'http://127.0.0.1:3000/d/glassloop-runs?from=now-1h&to=now'
+          dashboard_url: 'http://127.0.0.1:3000/d/glassloop-pipeline'
+          runbook_url: 'http://127.0.0.1:4319/runbook#glasslooppipelinefilling'
+
+      - record: glassloop:dropped_in_pipeline
+        expr: |
+          label_replace(sum by (exporter) ({__name__=~"otelcol_exporter_send_failed_.+"}), "source", "collector", "", "")
+          or label_replace(sum by (reason) (tempo_discarded_spans_total), "source", "tempo", "", "")
+
+      # A failure counter appears with its first failure, which increase() alone would miss.
+      - alert: GlassloopDataDropped
+        expr: |
+          label_replace(sum by (service_name, glassloop_loss_reason) (sum_over_time(glassloop_losses[10m])), "source", "agent", "", "")
+          or increase(glassloop:dropped_in_pipeline[10m]) > 0
+          or (glassloop:dropped_in_pipeline unless glassloop:dropped_in_pipeline offset 10m) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: 'Telemetry was dropped by the {{ $labels.source }}.'
+          runs_url: 'http://127.0.0.1:3000/d/glassloop-runs?from=now-1h&to=now'
+          dashboard_url: 'http://127.0.0.1:3000/d/glassloop-pipeline'
+          runbook_url: 'http://127.0.0.1:4319/runbook#glassloopdatadropped'
+
+      - alert: GlassloopThresholdsMissing
+        expr: |
+          (count({__name__=~"glassloop:threshold:.+"}) or vector(0)) < 19
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: 'A threshold is missing, so its rule cannot fire.'
+          runs_url: 'http://127.0.0.1:3000/d/glassloop-runs?from=now-1h&to=now'
+          dashboard_url: 'http://127.0.0.1:3000/d/glassloop-pipeline'
+          runbook_url: 'http://127.0.0.1:4319/runbook#glassloopthresholdsmissing'
+
+      # While this one fires, Alertmanager holds back all the others.
+      - alert: GlassloopRecordOnly
+        expr: |
+          glassloop:threshold:record_only == 1
+        labels: { severity: none }
+        annotations:
+          summary: 'Record-only mode is on, and nobody is notified.'
+          runs_url: 'http://127.0.0.1:3000/d/glassloop-runs?from=now-1h&to=now'
+          dashboard_url: 'http://127.0.0.1:3000/d/glassloop-pipeline'
+          runbook_url: 'http://127.0.0.1:4319/runbook#glasslooprecordonly'
+
+      - alert: GlassloopModelProviderFailing
+        expr: |
+          sum by (service_name, gen_ai_agent_name, gen_ai_request_model) (sum_over_time(gen_ai_client_operation_duration_seconds_count{error_type!=""}[5m]))
+            / (sum by (service_name, gen_ai_agent_name, gen_ai_request_model) (sum_over_time(gen_ai_client_operation_duration_seconds_count[5m])) >= scalar(glassloop:threshold:min_calls))
+            > scalar(glassloop:threshold:model_error_ratio)
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: '{{ $value | humanizePercentage }} of the calls from {{ $labels.service_name }} to {{ $labels.gen_ai_request_model }} fail.'
+          runs_url: 'http://127.0.0.1:3000/d/glassloop-runs?from=now-1h&to=now&var-sort=failed_calls&var-service={{ $labels.service_name | urlquery }}&var-agent={{ $labels.gen_ai_agent_name | urlquery }}&var-model={{ $labels.gen_ai_request_model | urlquery }}'
+          runbook_url: 'http://127.0.0.1:4319/runbook#glassloopmodelproviderfailing'
+
+      - alert: GlassloopAgentCrashed
+        expr: |
+          sum by (service_name, gen_ai_agent_name) (sum_over_time(glassloop_crashes[15m]))
+          or sum by (service_name, gen_ai_agent_name) (glassloop_abandoned_runs)
+        labels: { severity: critical }
+        annotations:
+          summary: '{{ $labels.service_name }} crashed, or went silent in the middle of a run.'
+          runs_url: 'http://127.0.0.1:3000/d/glassloop-runs?from=now-1h&to=now&var-sort=start&var-service={{ $labels.service_name | urlquery }}&var-agent={{ $labels.gen_ai_agent_name | urlquery }}&var-status=abnormal'
+          runbook_url: 'http://127.0.0.1:4319/runbook#glassloopagentcrashed'
+
+  - name: glassloop-running
+    rules:
+      - alert: GlassloopModelCallsSlow
+        expr: |
+          histogram_quantile(0.95, sum by (le, service_name, gen_ai_agent_name, gen_ai_request_model) (sum_over_time(gen_ai_client_operation_duration_seconds_bucket[5m])))
+            > scalar(glassloop:threshold:model_p95_seconds)
+          and sum by (service_name, gen_ai_agent_name, gen_ai_request_model) (sum_over_time(gen_ai_client_operation_duration_seconds_count[5m])) >= scalar(glassloop:threshold:min_calls)
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: 'P95 of the calls from {{ $labels.service_name }} to {{ $labels.gen_ai_request_model }} is {{ $value | printf "%.1f" }} s.'
+          runs_url: 'http://127.0.0.1:3000/d/glassloop-runs?from=now-1h&to=now&var-sort=duration&var-service={{ $labels.service_name | urlquery }}&var-agent={{ $labels.gen_ai_agent_name | urlquery }}&var-model={{ $labels.gen_ai_request_model | urlquery }}'
+          runbook_url: 'http://127.0.0.1:4319/runbook#glassloopmodelcallsslow'
+
+      - alert: GlassloopRunsSlow
+        expr: |
+          histogram_quantile(0.95, sum by (le, service_name, gen_ai_agent_name) (sum_over_time(gen_ai_invoke_agent_duration_seconds_bucket[15m])))
+            > scalar(glassloop:threshold:run_p95_seconds)
+          and sum by (service_name, gen_ai_agent_name) (sum_over_time(gen_ai_invoke_agent_duration_seconds_count[15m])) >= scalar(glassloop:threshold:min_runs)
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: 'P95 of the runs of {{ $labels.service_name }} is {{ $value | printf "%.1f" }} s.'
+          runs_url: 'http://127.0.0.1:3000/d/glassloop-runs?from=now-1h&to=now&var-sort=duration&var-service={{ $labels.service_name | urlquery }}&var-agent={{ $labels.gen_ai_agent_name | urlquery }}'
+          runbook_url: 'http://127.0.0.1:4319/runbook#glasslooprunsslow'
+
+      - alert: GlassloopToolFailing
+        expr: |
+          sum by (service_name, gen_ai_agent_name, gen_ai_tool_name) (sum_over_time(gen_ai_execute_tool_duration_seconds_count{error_type!=""}[5m]))
+            / (sum by (service_name, gen_ai_agent_name, gen_ai_tool_name) (sum_over_time(gen_ai_execute_tool_duration_seconds_count[5m])) >= scalar(glassloop:threshold:min_calls))
+            > scalar(glassloop:threshold:tool_failure_ratio)
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: '{{ $value | humanizePercentage }} of the calls from {{ $labels.service_name }} to the tool {{ $labels.gen_ai_tool_name }} fail.'
+          runs_url: 'http://127.0.0.1:3000/d/glassloop-runs?from=now-1h&to=now&var-sort=failed_tool_calls&var-service={{ $labels.service_name | urlquery }}&var-agent={{ $labels.gen_ai_agent_name | urlquery }}&var-tool={{ $labels.gen_ai_tool_name | urlquery }}'
+          runbook_url: 'http://127.0.0.1:4319/runbook#glasslooptoolfailing'
+
+      - alert: GlassloopRunRetryingTool
+        expr: |
+          max by (service_name, gen_ai_agent_name) (max_over_time(glassloop_run_peak_tool_retries[5m]))
+            > scalar(glassloop:threshold:tool_retries_per_run)
+        labels: { severity: warning }
+        annotations:
+          summary: 'A run of {{ $labels.service_name }} has retried tools {{ $value | printf "%.0f" }} times.'
+          runs_url: 'http://127.0.0.1:3000/d/glassloop-runs?from=now-1h&to=now&var-sort=tool_retries&var-service={{ $labels.service_name | urlquery }}&var-agent={{ $labels.gen_ai_agent_name | urlquery }}'
+          runbook_url: 'http://127.0.0.1:4319/runbook#glasslooprunretryingtool'
+
+      - alert: GlassloopRunCallingManyTools
+        expr: |
+          max by (service_name, gen_ai_agent_name) (max_over_time(glassloop_run_peak_tool_calls[5m]))
+            > scalar(glassloop:threshold:tool_calls_per_run)
+        labels: { severity: warning }
+        annotations:
+          summary: 'A run of {{ $labels.service_name }} has made {{ $value | printf "%.0f" }} tool calls.'
+          runs_url: 'http://127.0.0.1:3000/d/glassloop-runs?from=now-1h&to=now&var-sort=tool_calls&var-service={{ $labels.service_name | urlquery }}&var-agent={{ $labels.gen_ai_agent_name | urlquery }}'
+          runbook_url: 'http://127.0.0.1:4319/runbook#glassloopruncallingmanytools'
+
+      - alert: GlassloopRunUsingManyTokens
+        expr: |
+          max by (service_name, gen_ai_agent_name) (max_over_time(glassloop_run_peak_tokens[5m]))
+            > scalar(glassloop:threshold:tokens_per_run)
+        labels: { severity: warning }
+        annotations:
+          summary: 'A run of {{ $labels.service_name }} has used {{ $value | printf "%.0f" }} tokens.'
+          runs_url: 'http://127.0.0.1:3000/d/glassloop-runs?from=now-1h&to=now&var-sort=tokens&var-service={{ $labels.service_name | urlquery }}&var-agent={{ $labels.gen_ai_agent_name | urlquery }}'
+          runbook_url: 'http://127.0.0.1:4319/runbook#glasslooprunusingmanytokens'
+
+      - alert: GlassloopRunsRetryingOneTool
+        expr: |
+          max by (service_name, gen_ai_agent_name, gen_ai_tool_name) (glassloop_runs_retrying_in_a_row)
+            > scalar(glassloop:threshold:runs_retrying_in_a_row)
+        labels: { severity: warning }
+        annotations:
+          summary: '{{ $value | printf "%.0f" }} runs of {{ $labels.service_name }} in a row have retried {{ $labels.gen_ai_tool_name }}.'
+          runs_url: 'http://127.0.0.1:3000/d/glassloop-runs?from=now-1h&to=now&var-sort=start&var-service={{ $labels.service_name | urlquery }}&var-agent={{ $labels.gen_ai_agent_name | urlquery }}&var-tool={{ $labels.gen_ai_tool_name | urlquery }}'
+          runbook_url: 'http://127.0.0.1:4319/runbook#glasslooprunsretryingonetool'
+
+  - name: glassloop-cost
+    rules:
+      - record: glassloop:spend:1h
+        expr: |
+          sum by (service_name, gen_ai_agent_name) (sum_over_time(glassloop_cost[1h]))
+
+      - record: glassloop:tokens_per_run:1h
+        expr: |
+          sum by (service_name, gen_ai_agent_name) (sum_over_time(glassloop_finished_run_tokens[1h]))
+            / (sum by (service_name, gen_ai_agent_name) (sum_over_time(gen_ai_invoke_agent_duration_seconds_count[1h])) >= scalar(glassloop:threshold:min_runs))
+
+      - alert: GlassloopRunCostly
+        expr: |
+          max by (service_name, gen_ai_agent_name) (max_over_time(glassloop_run_peak_cost[5m]))
+            / (
+              sum by (service_name, gen_ai_agent_name) (sum_over_time(glassloop_finished_run_cost[1d]))
+              / (sum by (service_name, gen_ai_agent_name) (sum_over_time(gen_ai_invoke_agent_duration_seconds_count[1d])) >= scalar(glassloop:threshold:min_runs))
+            ) > scalar(glassloop:threshold:run_cost_multiple)
+        labels: { severity: critical }
+        annotations:
+          summary: 'A run of {{ $labels.service_name }} has cost {{ $value | printf "%.1f" }} times the mean.'
+          runs_url: 'http://127.0.0.1:3000/d/glassloop-runs?from=now-1h&to=now&var-sort=cost&var-service={{ $labels.service_name | urlquery }}&var-agent={{ $labels.gen_ai_agent_name | urlquery }}'
+          runbook_url: 'http://127.0.0.1:4319/runbook#glassloopruncostly'
+
+      - alert: GlassloopSpendHigh
+        expr: |
+          (glassloop:spend:1h >= scalar(glassloop:threshold:min_hourly_spend)) /
+          avg without (days_ago) (
+            label_replace(glassloop:spend:1h offset 1d, "days_ago", "1", "", "")
+            or label_replace(glassloop:spend:1h offset 2d, "days_ago", "2", "", "")
+            or label_replace(glassloop:spend:1h offset 3d, "days_ago", "3", "", "")
+            or label_replace(glassloop:spend:1h offset 4d, "days_ago", "4", "", "")
+            or label_replace(glassloop:spend:1h offset 5d, "days_ago", "5", "", "")
+            or label_replace(glassloop:spend:1h offset 6d, "days_ago", "6", "", "")
+            or label_replace(glassloop:spend:1h offset 7d, "days_ago", "7", "", "")
+          )
+          > scalar(glassloop:threshold:spend_multiple)
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: '{{ $labels.service_name }} is spending {{ $value | printf "%.1f" }} times as much as at this hour of the last seven days.'
+          runs_url: 'http://127.0.0.1:3000/d/glassloop-runs?from=now-1h&to=now&var-sort=cost&var-service={{ $labels.service_name | urlquery }}&var-agent={{ $labels.gen_ai_agent_name | urlquery }}'
+          runbook_url: 'http://127.0.0.1:4319/runbook#glassloopspendhigh'
+
+      - alert: GlassloopTokensPerRunHigh
+        expr: |
+          glassloop:tokens_per_run:1h /
+          avg without (days_ago) (
+            label_replace(glassloop:tokens_per_run:1h offset 1d, "days_ago", "1", "", "")
+            or label_replace(glassloop:tokens_per_run:1h offset 2d, "days_ago", "2", "", "")
+            or label_replace(glassloop:tokens_per_run:1h offset 3d, "days_ago", "3", "", "")
+            or label_replace(glassloop:tokens_per_run:1h offset 4d, "days_ago", "4", "", "")
+            or label_replace(glassloop:tokens_per_run:1h offset 5d, "days_ago", "5", "", "")
+            or label_replace(glassloop:tokens_per_run:1h offset 6d, "days_ago", "6", "", "")
+            or label_replace(glassloop:tokens_per_run:1h offset 7d, "days_ago", "7", "", "")
+          )
+          > scalar(glassloop:threshold:tokens_per_run_multiple)
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: 'Runs of {{ $labels.service_name }} use {{ $value | printf "%.1f" }} times the tokens that they did at this hour of the last seven days.'
+          runs_url: 'http://127.0.0.1:3000/d/glassloop-runs?from=now-1h&to=now&var-sort=tokens&var-service={{ $labels.service_name | urlquery }}&var-agent={{ $labels.gen_ai_agent_name | urlquery }}'
+          runbook_url: 'http://127.0.0.1:4319/runbook#glasslooptokensperrunhigh'
+
+  - name: glassloop-quality
+    rules:
+      # glassloop does not send the metrics of this group yet. Until something does, they stay quiet.
+      - alert: GlassloopJudgeScoreLow
+        expr: |
+          sum by (service_name, gen_ai_agent_name) (sum_over_time(glassloop_judge_score_sum[1h]))
+            / (sum by (service_name, gen_ai_agent_name) (sum_over_time(glassloop_judge_score_count[1h])) >= scalar(glassloop:threshold:min_runs))
+            < scalar(glassloop:threshold:judge_score)
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: 'The judge gives {{ $labels.service_name }} a mean of {{ $value | printf "%.1f" }} out of 5.'
+          runs_url: 'http://127.0.0.1:3000/d/glassloop-runs?from=now-1h&to=now&var-sort=start&var-service={{ $labels.service_name | urlquery }}&var-agent={{ $labels.gen_ai_agent_name | urlquery }}'
+          runbook_url: 'http://127.0.0.1:4319/runbook#glassloopjudgescorelow'
+
+      - alert: GlassloopNegativeFeedbackRising
+        expr: |
+          (
+            sum by (service_name, gen_ai_agent_name) (sum_over_time(glassloop_feedback{glassloop_feedback_rating="negative"}[1h]))
+            / (sum by (service_name, gen_ai_agent_name) (sum_over_time(glassloop_feedback[1h])) >= scalar(glassloop:threshold:min_runs))
+          ) / (
+            sum by (service_name, gen_ai_agent_name) (sum_over_time(glassloop_feedback{glassloop_feedback_rating="negative"}[7d]))
+            / sum by (service_name, gen_ai_agent_name) (sum_over_time(glassloop_feedback[7d]))
+          ) > scalar(glassloop:threshold:negative_feedback_multiple)
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: 'The share of negative feedback on {{ $labels.service_name }} is {{ $value | printf "%.1f" }} times that of the last week.'
+          runs_url: 'http://127.0.0.1:3000/d/glassloop-runs?from=now-1h&to=now&var-sort=start&var-service={{ $labels.service_name | urlquery }}&var-agent={{ $labels.gen_ai_agent_name | urlquery }}'
+          runbook_url: 'http://127.0.0.1:4319/runbook#glassloopnegativefeedbackrising'
+
+      - alert: GlassloopTokensWasted
+        expr: |
+          sum by (service_name, gen_ai_agent_name) (sum_over_time(glassloop_wasted_tokens[1h]))
+            / sum by (service_name, gen_ai_agent_name) (sum_over_time(gen_ai_client_token_usage_sum{gen_ai_token_type="input"}[1h]))
+            > scalar(glassloop:threshold:wasted_token_ratio)
+          and sum by (service_name, gen_ai_agent_name) (sum_over_time(gen_ai_invoke_agent_duration_seconds_count[1h])) >= scalar(glassloop:threshold:min_runs)
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: '{{ $value | humanizePercentage }} of the input of {{ $labels.service_name }} is wasted.'
+          runs_url: 'http://127.0.0.1:3000/d/glassloop-runs?from=now-1h&to=now&var-sort=tokens&var-service={{ $labels.service_name | urlquery }}&var-agent={{ $labels.gen_ai_agent_name | urlquery }}'
+          runbook_url: 'http://127.0.0.1:4319/runbook#glasslooptokenswasted'

@@ -1,0 +1,81 @@
+"""`make up` and `make down`: run the Compose stack, and point this machine's agents and commands at it."""
+
+import os
+import secrets
+import subprocess
+import sys
+from pathlib import Path
+
+from glassloop.core.home import ServerAddress, forget_server, record_server, recorded_server, write_private_file
+from glassloop.core.settings import home
+
+ROOT = Path(__file__).absolute().parents[1]
+CONSOLE = "http://127.0.0.1:4319"
+ADDRESSES = {
+    "all": ServerAddress(
+        CONSOLE,
+        "http://127.0.0.1:4318",
+        parts={
+            "prometheus": "http://127.0.0.1:9090",
+            "tempo": "http://127.0.0.1:3200",
+            "alertmanager": "http://127.0.0.1:9093",
+            "grafana": "http://127.0.0.1:3000",
+        },
+    ),
+    # With no Collector, the server takes OTLP itself.
+    "store": ServerAddress(CONSOLE, CONSOLE),
+}
+PASSWORDS = ("CLICKHOUSE_PASSWORD", "GRAFANA_CLICKHOUSE_PASSWORD", "GRAFANA_ADMIN_PASSWORD")
+
+
+def write_secrets(path: Path) -> None:
+    """Only once: Grafana keeps the first password that it was given."""
+    if not path.exists():
+        lines = [
+            "# Made by `make up`. Keep it out of git.",
+            "COMPOSE_PROFILES=all",
+            *(f"{name}={secrets.token_hex(16)}" for name in PASSWORDS),
+            "# Where alerts go: either or both. Run `make up` again after a change.",
+            "ALERT_WEBHOOK_URL=''",
+            "ALERT_SLACK_URL=''",
+        ]
+        write_private_file(path, "".join(f"{line}\n" for line in lines).encode())
+
+
+def compose(profile: str, *arguments: str) -> None:
+    try:
+        done = subprocess.run(
+            ["docker", "compose", *arguments], cwd=ROOT, env=os.environ | {"COMPOSE_PROFILES": profile}
+        )
+    except FileNotFoundError:
+        sys.exit("The stack needs Docker with Compose. Without it, `glassloop run` works in local mode.")
+    if done.returncode:
+        sys.exit(f"`docker compose {arguments[0]}` failed; its message is above.")
+
+
+def up(profile: str) -> None:
+    if profile not in ADDRESSES:
+        sys.exit(f"PROFILE must be one of: {', '.join(ADDRESSES)}")
+    write_secrets(ROOT / ".env")
+    if (current := recorded_server(home())) and current.is_local:
+        # It has the ports that the stack needs. Its data stays where it is.
+        subprocess.run([sys.executable, "-m", "glassloop", "serve", "--stop"], check=True)
+    compose(profile, "up", "--build", "--detach", "--wait")
+    record_server(home(), ADDRESSES[profile])
+    print(f"Console: {CONSOLE}")
+    if grafana := ADDRESSES[profile].parts.get("grafana"):
+        print(f"Grafana: {grafana} (user admin, with GRAFANA_ADMIN_PASSWORD from .env)")
+    print("`glassloop run` now feeds the stack. To check each link: .venv/bin/glassloop doctor")
+
+
+def down() -> None:
+    if (current := recorded_server(home())) and not current.is_local:
+        forget_server(home())
+    compose("all", "down")
+
+
+if __name__ == "__main__":
+    if sys.argv[1] == "up":
+        up(sys.argv[2])
+    else:
+        down()

@@ -1,0 +1,95 @@
+"""What each record adds to which metric."""
+
+from collections.abc import Iterator
+
+from glassloop.core import names
+from glassloop.core.records import (
+    CallRecord,
+    CrashRecord,
+    LossRecord,
+    Record,
+    RunIdentity,
+    RunRecord,
+    RunState,
+    ToolRecord,
+)
+from glassloop.export import instruments
+from glassloop.export.instruments import Instrument
+
+Labels = dict[str, str]
+Measure = tuple[Instrument, float, Labels]
+
+
+def measures(record: Record) -> Iterator[Measure]:
+    match record:
+        case CallRecord():
+            yield from _call(record)
+        case ToolRecord() if record.outcome != "unanswered":
+            yield from _tool(record)
+        case RunRecord() if not record.closed_before:
+            yield from _run(record)
+        case RunState():
+            yield from _peaks(record)
+        case CrashRecord():
+            yield instruments.CRASHES, 1, {names.AGENT_NAME: record.agent, names.ERROR_TYPE: record.error_type}
+        case LossRecord():
+            yield instruments.LOSSES, record.count, {names.LOSS_REASON: record.reason}
+
+
+def _labels(run: RunIdentity, model: str) -> Labels:
+    return {names.AGENT_NAME: run.agent, names.AGENT_VERSION: run.version, names.REQUEST_MODEL: model}
+
+
+def _is_timeout(error_type: str, status: int | None = None) -> bool:
+    return "timeout" in error_type.lower() or status in (408, 504)
+
+
+def _call(call: CallRecord) -> Iterator[Measure]:
+    labels = _labels(call.run, call.request_model) | {names.OPERATION: call.operation, names.PROVIDER: call.provider}
+    answered = labels | {names.RESPONSE_MODEL: call.response_model}
+    yield instruments.CALL_DURATION, (call.end - call.start) / 1e9, answered | {names.ERROR_TYPE: call.error_type}
+    if call.first_chunk_seconds is not None:
+        yield instruments.FIRST_CHUNK, call.first_chunk_seconds, answered
+    yield instruments.SDK_RETRIES, len(call.attempts) - 1, labels
+    yield instruments.TIMEOUTS, sum(_is_timeout(a.error_type, a.status) for a in call.attempts), labels
+    yield instruments.UNPARSED, call.unparsed, labels
+    if call.bill is None:
+        return
+    usage, cost = call.bill.usage, call.bill.cost
+    for kind, tokens in (("input", usage.input), ("output", usage.output)):
+        if tokens is not None:
+            yield instruments.TOKEN_USAGE, tokens, answered | {names.TOKEN_TYPE: kind}
+    parts = {"cache_read": usage.cache_read, "cache_write": usage.cache_write, "reasoning": usage.reasoning}
+    for kind, tokens in parts.items():
+        yield instruments.TOKEN_DETAILS, tokens or 0, labels | {names.TOKEN_TYPE: kind}
+    yield instruments.UNPRICED_CALLS, cost is None, labels
+    if cost:
+        yield instruments.COST, cost.total, labels
+        yield instruments.CACHE_SAVINGS, cost.cache_savings, labels
+
+
+def _tool(tool: ToolRecord) -> Iterator[Measure]:
+    labels = _labels(tool.run, tool.model) | {names.OPERATION: "execute_tool", names.TOOL_NAME: tool.name}
+    yield instruments.TOOL_DURATION, (tool.end - tool.start) / 1e9, labels | {names.ERROR_TYPE: tool.error_type}
+    yield instruments.TOOL_RETRIES, tool.is_retry, labels
+    yield instruments.TIMEOUTS, _is_timeout(tool.error_type), labels
+    yield instruments.UNPARSED, tool.unparsed, labels
+
+
+def _run(run: RunRecord) -> Iterator[Measure]:
+    labels, totals = _labels(run.run, run.model), run.ledger.settle()
+    ending = {names.RUN_STATUS: run.status, names.ERROR_TYPE: run.error_type}
+    yield instruments.RUN_DURATION, (run.end - run.start) / 1e9, labels | ending
+    yield instruments.RUN_CALLS, totals.calls, labels
+    yield instruments.RUN_TOOL_CALLS, totals.tool_calls, labels
+    yield instruments.RUN_COST, totals.cost, labels
+    yield instruments.RUN_TOKENS, totals.input_tokens + totals.output_tokens, labels
+
+
+def _peaks(state: RunState) -> Iterator[Measure]:
+    """A run is reported while it goes, so one that runs away shows before it ends."""
+    labels, totals = _labels(state.run, next(iter(state.models), "")), state.ledger.settle()
+    yield instruments.PEAK_COST, totals.cost, labels
+    yield instruments.PEAK_TOKENS, totals.input_tokens + totals.output_tokens, labels
+    yield instruments.PEAK_TOOL_CALLS, totals.tool_calls, labels
+    yield instruments.PEAK_TOOL_RETRIES, totals.tool_retries, labels

@@ -1,0 +1,65 @@
+"""For the alerts: gauges that no agent can report, and the runbook that alerts link to."""
+
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+
+from fastapi import APIRouter, Request, Response
+from markdown_it import MarkdownIt
+from markupsafe import Markup
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from glassloop_server.store.engine import StoreError
+from glassloop_server.store.history import current_streaks, recently_abandoned
+from glassloop_server.store.reader import Reader
+from glassloop_server.web.backend import CurrentReader
+from glassloop_server.web.templating import render
+
+log = logging.getLogger("glassloop.server")
+router = APIRouter()
+
+_LABELS = ["service_name", "gen_ai_agent_name"]
+
+
+class _Gauges(Collector):
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        is_up = GaugeMetricFamily("glassloop_store_up", "Whether ClickHouse answers queries.")
+        abandoned = GaugeMetricFamily(
+            "glassloop_abandoned_runs", "Runs whose process went silent in the last 15 minutes.", labels=_LABELS
+        )
+        streaks = GaugeMetricFamily(
+            "glassloop_runs_retrying_in_a_row",
+            "How many of the newest runs in a row retried a tool.",
+            labels=[*_LABELS, "gen_ai_tool_name"],
+        )
+        try:
+            for runs in recently_abandoned(self._reader):
+                abandoned.add_metric([runs.service, runs.agent], runs.value)
+            for streak in current_streaks(self._reader):
+                streaks.add_metric([streak.service, streak.agent, streak.tool], streak.value)
+        except StoreError as error:
+            log.error("%s", error)
+            is_up.add_metric([], 0)
+        else:
+            is_up.add_metric([], 1)
+        yield from (is_up, abandoned, streaks)
+
+
+@router.get("/metrics")
+def metrics(reader: CurrentReader) -> Response:
+    return Response(generate_latest(_Gauges(reader)), media_type=CONTENT_TYPE_LATEST)
+
+
+@router.get("/runbook")
+def runbook(request: Request) -> Response:
+    markdown = MarkdownIt("commonmark", {"html": False})
+    tokens = markdown.parse(Path(__file__).with_name("runbook.md").read_text("utf-8"))
+    for token, title in zip(tokens, tokens[1:], strict=False):
+        if token.type == "heading_open":
+            token.attrSet("id", title.content.lower().replace(" ", "-"))
+    return render(request, "runbook.html", body=Markup(markdown.renderer.render(tokens, markdown.options, {})))
