@@ -52,11 +52,13 @@ class Watcher:
         # `glassloop run` says this in its own last line.
         if self._withholds_content and DIRECTORY_VARIABLE not in os.environ:
             warn_once("no_content", self._destination.content_notice())
-        # A pool ends its workers with SIGTERM as soon as it has their results. Only the main thread may
-        # set a handler, and the application's own comes first.
-        with suppress(ValueError):
-            if signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
-                signal.signal(signal.SIGTERM, self._on_terminate)
+        # A pool ends its workers with SIGTERM as soon as it has their results. No other process gets a
+        # handler, because one written in Python makes the signal wait for any C code that is running.
+        multiprocessing = sys.modules.get("multiprocessing")
+        if multiprocessing and multiprocessing.parent_process():
+            with suppress(ValueError):
+                if signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
+                    signal.signal(signal.SIGTERM, self._on_terminate)
 
     def flush(self, timeout: float) -> bool:
         self.pipeline.stop_waiting_for_retries()
@@ -75,11 +77,9 @@ class Watcher:
 
     def _on_terminate(self, number: int, frame: FrameType | None) -> None:
         """Flush, then die of the signal. If it has interrupted the last flush, that one gets to finish."""
-        # An application may have replaced this handler, and call it as "the one before".
-        if signal.getsignal(number) == self._on_terminate:
-            signal.signal(number, signal.SIG_DFL)
-            self._terminated = True
-            self.close("running")
+        signal.signal(number, signal.SIG_DFL)
+        self._terminated = True
+        self.close("running")
 
     def remove_signal_handler(self) -> None:
         with suppress(ValueError):

@@ -34,6 +34,12 @@ SECRETS = [
     ('{"api_key": "', TAIL, '"}'),
     ('{"password": "', "a1B2!c3#", '"}'),
     ("DB_PASSWORD=", TAIL[:8], ""),
+    ("DB_PASSWORD = ", TAIL[:8], ""),
+    ("password: ", TAIL[:8], ""),
+    ('{"password": "', "a long phrase", '"}'),
+    ('{"authorization": "', TAIL, '"}'),
+    ("Authorization: Token ", TAIL, ""),
+    ("SLACK_TOKEN=", TAIL, ""),
 ]
 
 
@@ -53,6 +59,7 @@ def test_a_secret_is_replaced_and_the_text_around_it_kept(before, secret, after,
         '{"max_tokens": 1024, "password": {"type": "string"}, "api_key": "your key"}',
         "risk-assessment-for-the-year-2024-and-beyond uses sk-learn-style-estimators-everywhere",
         "See https://example.com:8443/a@b and 550e8400-e29b-41d4-a716-446655440000",
+        'connect(password=password,port=5432) {"api_key": 1234567890123456, "password": 12345678}',
         "the bearer of bad news; next_page_token=CiAKGjBpNDd2Nmp2Zml2cXRw",
     ],
 )
@@ -76,6 +83,7 @@ FRAGMENTS = [part for parts in SECRETS for part in parts] + [
 @given(st.lists(st.lists(st.sampled_from(FRAGMENTS)).map("".join), min_size=2, max_size=2))
 def test_redacted_json_is_still_json(texts):
     document = {texts[0]: texts[1], "password": texts[0], "nested": json.dumps({"password": texts[1]})}
+    document |= {"api_key": 10**20, "secret": 1.2345678901234567e300}
     assert "nested" in json.loads(redact(json.dumps(document, ensure_ascii=False)))
 
 

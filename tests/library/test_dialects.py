@@ -60,6 +60,15 @@ def test_the_legacy_function_call_is_a_tool_call():
     assert [(call.name, call.arguments) for call in chat_stream(*deltas).tool_calls] == [("a", "{}")]
 
 
+def test_tokens_spent_on_compaction_count():
+    iterations = [
+        {"type": "compaction", "input_tokens": 900, "output_tokens": 30},
+        {"type": "message", "input_tokens": 50},
+    ]
+    usage = anthropic.read_reply({"usage": {"input_tokens": 50, "output_tokens": 5, "iterations": iterations}}).usage
+    assert (usage.input, usage.output) == (950, 35)
+
+
 def test_signatures_survive_assembly():
     start = {"type": "content_block_start", "index": 0, "content_block": {"type": "thinking", "thinking": ""}}
     deltas = [{"type": "thinking_delta", "thinking": "Hmm."}, {"type": "signature_delta", "signature": "c2ln"}]

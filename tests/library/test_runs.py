@@ -135,12 +135,12 @@ def test_a_text_agents_observation_continues_its_run(watch, thought):
     assert telemetry.of_type("run")[0].end == telemetry.calls[-1].end
 
 
-@pytest.mark.parametrize("name", ["final_result", "respond"])
+@pytest.mark.parametrize("name", ["final_result", "respond", "LangChainSchema"])
 def test_a_user_message_after_an_output_tool_starts_a_new_run(name):
     watch = Watch(Settings(tools=ToolSettings(output_tools=("respond",))))
     messages = [user("Go")]
     chat(messages, Turn(tools=[(name, {"answer": 1})]))
-    messages += [result("Processed."), user("Again")]
+    messages += [result("Returning structured response: 1" if "Schema" in name else "Processed."), user("Again")]
     chat(messages, Turn("Two."))
     assert (shape(watch.so_far()), conversations(watch.so_far())) == ([("completed", 1)] * 2, 1)
 
@@ -187,6 +187,7 @@ def test_a_call_that_the_agent_repeats_after_a_failure_stays_in_its_run(watch):
         ('{"errors": [{"code": "E7"}]}', "E7"),
         ('{"status": "error"}', "tool_error"),
         ("Error: user not found", "tool_error"),
+        ("Error invoking tool 'f' with kwargs {}", "tool_error"),
         ("KeyError: 'id'", "KeyError"),
         ("FAILED with Q-12", "Q-12"),
         ('{"error": null, "errors": [], "rows": 3}', None),
@@ -235,6 +236,54 @@ def test_a_tools_own_requests_and_embeddings_nest_under_it(watch, model):
     assert (good.failed, bad["error.type"]) == (False, "404")
     assert not any("traceparent" in request.headers for request in model.received)
     assert shape(telemetry) == [("completed", 3)]
+
+
+def test_someone_elses_work_is_not_put_under_a_waiting_tool(watch, model):
+    def other_request():
+        exchange(None, Turn(), "https://api.openai.com/v1/embeddings", input="query")
+        httpx2.get(f"{model.url}/private")
+
+    async def in_tasks():
+        async def waits_in_a_tool():
+            chat([user("Go")], LOOKUP)
+            await asyncio.sleep(0.1)
+
+        async def begins_a_request():
+            other_request()
+
+        await asyncio.gather(waits_in_a_tool(), begins_a_request())
+
+    for work in (lambda: chat([user("Go")], LOOKUP), other_request):
+        thread = threading.Thread(target=work)
+        thread.start()
+        thread.join()
+    telemetries = [watch.at_exit()]
+    watch = Watch()
+    asyncio.run(in_tasks())
+    for telemetry in (*telemetries, watch.at_exit()):
+        assert (shape(telemetry), telemetry.of_type("http")) == ([("completed", 1)] * 2, [])
+
+
+@pytest.mark.parametrize("place", ["a thread pool", "another task"])
+def test_a_tool_that_lacks_the_calls_context_still_gets_its_requests(watch, model, place):
+    async def call_in_a_task_of_its_own():
+        chat([user("Go")], LOOKUP)
+
+    if place == "a thread pool":
+        chat([user("Go")], LOOKUP)
+        with ThreadPoolExecutor() as pool:
+            pool.submit(httpx2.get, f"{model.url}/weather").result()
+    else:
+        asyncio.run(call_in_a_task_of_its_own())
+        httpx2.get(f"{model.url}/weather")
+    telemetry = watch.at_exit()
+    assert [span.parent for span in telemetry.of_type("http")] == [telemetry.tools[0].id]
+
+
+@pytest.mark.parametrize("answer", ["## Action items\nBuy milk.", '{"action": "approve"}'])
+def test_an_answer_that_mentions_an_action_is_final(watch, answer):
+    chat([user("Go")], Turn(answer))
+    assert shape(watch.so_far()) == [("completed", 1)]
 
 
 def test_a_run_joins_the_applications_trace_whatever_its_sampler_says(watch):

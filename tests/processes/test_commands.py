@@ -108,7 +108,7 @@ def test_a_prompt_cannot_steer_the_terminal(machine, server, watch):
 
 def test_doctor_reads_a_probe_back_and_names_a_broken_link(machine):
     checks = {check["name"]: check for check in machine.json("doctor")}
-    assert "read back" in checks["delivery"]["detail"]
+    assert "read back" in checks["clickhouse"]["detail"]
     assert "failed" not in {check["status"] for check in checks.values()}
 
     port = free_port()

@@ -2,9 +2,7 @@
 
 import os
 import stat
-from concurrent.futures import ThreadPoolExecutor
 
-import grpc
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
@@ -14,6 +12,7 @@ from tests.support.loopback import eventually, free_port
 from tests.support.model import tool_loop
 from tests.support.otlp import Sink, Telemetry
 from tests.support.processes import GLASSLOOP
+from tests.support.tempo import serve_grpc
 from tests.support.wire import Turn
 
 FLUSH = "import glassloop; print(glassloop.flush(30))"
@@ -54,14 +53,7 @@ def test_a_standard_endpoint_gets_spans_and_no_content_and_one_line_says_so(mach
 def test_grpc_is_chosen_by_the_standard_setting_and_survives_a_fork(machine):
     received = Telemetry()
 
-    class Handler(grpc.GenericRpcHandler):
-        def service(self, details):
-            signal = {"TraceService": "traces", "LogsService": "logs"}.get(details.method.split("/")[1].split(".")[-1])
-            return grpc.unary_unary_rpc_method_handler(lambda body, context: received.add(signal, body) or b"")
-
-    server = grpc.server(ThreadPoolExecutor(2), [Handler()])
-    port = server.add_insecure_port("127.0.0.1:0")
-    server.start()
+    server, port = serve_grpc(received.add)
     machine.environment |= {
         "GLASSLOOP_OTLP_ENDPOINT": f"http://127.0.0.1:{port}",
         "OTEL_EXPORTER_OTLP_PROTOCOL": "grpc",

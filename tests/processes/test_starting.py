@@ -8,6 +8,7 @@ import pytest
 
 from tests.support.loopback import eventually
 from tests.support.processes import BIN, GLASSLOOP
+from tests.support.wire import Turn
 
 WAYS = {
     "glassloop run": ([GLASSLOOP, "run", "--"], ""),
@@ -127,12 +128,20 @@ def test_signals_reach_the_child(machine, number):
         assert process.wait(60) == 9
 
 
+COUNT_SIGNALS = """
+import signal, time
+seen = []
+signal.signal({}, lambda *_: seen.append(1))
+print("ready", flush=True)
+while not seen:
+    time.sleep(0.01)
+time.sleep(1)
+print("seen", len(seen))
+"""
+
+
 def test_ctrl_c_in_a_terminal_reaches_the_child_once(machine):
-    code = (
-        "import signal, time; seen = []; signal.signal(2, lambda *_: seen.append(1)); print('ready', flush=True)\n"
-        "while not seen: time.sleep(0.01)\n"
-        "time.sleep(1); print('seen', len(seen))"
-    )
+    code = COUNT_SIGNALS.format(2)
     ours, theirs = os.openpty()
     take_terminal = "import os, sys; os.login_tty(os.dup(0)); os.execv(sys.argv[1], sys.argv[1:])"
     command = [sys.executable, "-c", take_terminal, GLASSLOOP, "run", sys.executable, "-c", code]
@@ -145,6 +154,28 @@ def test_ctrl_c_in_a_terminal_reaches_the_child_once(machine):
         assert terminal.readline().strip().endswith(b"seen 1")
         assert process.wait(60) == 0
     os.close(theirs)
+
+
+def test_a_signal_to_the_whole_group_reaches_the_child_once(machine):
+    with machine.start(GLASSLOOP, "run", sys.executable, "-c", COUNT_SIGNALS.format(15)) as process:
+        process.stdout.readline()
+        os.killpg(process.pid, signal.SIGTERM)
+        assert process.communicate(timeout=60)[0] == "seen 1\n"
+
+
+def test_the_agents_own_handling_of_sigterm_is_untouched(exporting):
+    agent = exporting.agent("import signal; ask(); print(signal.getsignal(signal.SIGTERM) is signal.SIG_DFL)")
+    assert exporting.glassloop("run", *agent).stdout == "True\n"
+
+
+def test_a_call_that_hangs_can_be_read_after_its_process_is_killed(machine, model):
+    model.script = [Turn("late", delay=600)]
+    agent = machine.agent("import os; print(os.getpid(), flush=True); ask()")
+    with machine.start(GLASSLOOP, "run", *agent) as process:
+        pid = int(process.stdout.readline())
+        eventually(lambda: machine.json("runs") and "pending" in machine.glassloop("show", "last").stdout)
+        os.kill(pid, signal.SIGKILL)
+    assert machine.json("context", "last") == model.requests[0]
 
 
 def test_a_child_killed_by_a_signal_looks_the_same_from_outside(machine):
@@ -160,12 +191,12 @@ def test_a_command_that_does_not_exist_is_named(machine):
     [
         ("1 / 0", 1, ("failed", "ZeroDivisionError")),
         ("signal.raise_signal(signal.SIGINT)", -2, ("cancelled", None)),
-        ("signal.raise_signal(signal.SIGTERM)", -15, ("running", None)),
+        ("os._exit(3)", 3, ("running", None)),
         ("sys.exit(0)", 0, ("completed", None)),
     ],
 )
 def test_a_process_that_ends_inside_a_tool_says_how(exporting, sink, tool, status, ending):
-    exporting.glassloop("run", *exporting.agent(f"import signal, sys; ask(tool=lambda: {tool})"), status=status)
+    exporting.glassloop("run", *exporting.agent(f"import os, signal, sys; ask(tool=lambda: {tool})"), status=status)
     assert [(run["glassloop.run.status"], run["error.type"]) for run in sink.runs] == [ending]
     assert len(sink.calls) == 1
 

@@ -8,9 +8,9 @@ import sys
 import tempfile
 from contextlib import suppress
 from pathlib import Path
-from types import FrameType
 
 from glassloop.cli.errors import CommandError
+from glassloop.cli.signals import signals_passed_to
 from glassloop.core import display
 from glassloop.core.home import recorded_server
 from glassloop.core.settings import content_mode, home, load_settings
@@ -18,8 +18,6 @@ from glassloop.export.destination import Destination, find_destination
 from glassloop.export.tally import DIRECTORY_VARIABLE, Tally, add_up
 from glassloop.startup import environment_for_children
 
-_PASSED_ON = ("SIGINT", "SIGQUIT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGALRM")
-_FROM_KEYBOARD = ("SIGINT", "SIGQUIT")
 _POLL_SECONDS = 0.25
 
 
@@ -31,13 +29,12 @@ def run_command(command: list[str]) -> int:
     with tempfile.TemporaryDirectory(prefix="glassloop-", ignore_cleanup_errors=True) as name:
         directory = Path(name)
         child = _start(command, os.environ | environment_for_children() | {DIRECTORY_VARIABLE: name})
-        _pass_signals_to(child)
         side_jobs = _SideJobs(directory, destination)
-        while child.returncode is None:
-            with suppress(subprocess.TimeoutExpired):
-                child.wait(_POLL_SECONDS)
-            side_jobs.advance()
-        side_jobs.advance()
+        with signals_passed_to(child):
+            while child.returncode is None:
+                with suppress(subprocess.TimeoutExpired):
+                    child.wait(_POLL_SECONDS)
+                side_jobs.advance()
         tally = add_up(directory)
     if tally.last_run or not side_jobs.told_how_to_install:
         _say(_last_line(tally, destination))
@@ -58,23 +55,6 @@ def _start(command: list[str], environment: dict[str, str]) -> subprocess.Popen[
         hint = f"; try: glassloop run python {command[0]}" if command[0].endswith(".py") else ""
         exit_code = 127 if isinstance(error, FileNotFoundError) else 126
         raise CommandError(f"cannot run {command[0]}: {error.strerror}{hint}", exit_code) from None
-
-
-def _pass_signals_to(child: subprocess.Popen[bytes]) -> None:
-    def pass_on(number: int, frame: FrameType | None) -> None:
-        # The terminal sends Ctrl-C to the child as well, and a second one would cut its clean-up short.
-        if not (signal.Signals(number).name in _FROM_KEYBOARD and _owns_terminal()):
-            child.send_signal(number)
-
-    for name in _PASSED_ON:
-        if hasattr(signal, name):
-            signal.signal(getattr(signal, name), pass_on)
-
-
-def _owns_terminal() -> bool:
-    with suppress(OSError, AttributeError), Path("/dev/tty").open("rb") as terminal:
-        return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
-    return os.name == "nt"
 
 
 class _SideJobs:

@@ -141,6 +141,21 @@ class RunState(Struct, frozen=True, kw_only=True):
     ledger: Ledger
 
 
+class PendingCall(Struct, frozen=True, kw_only=True):
+    """A call that is taking a while. Its context can then be read even if its span never comes."""
+
+    run: RunIdentity
+    time: int
+    span_id: str
+    parent_span_id: str
+    number: int
+    operation: str
+    request_model: str
+    follows: Link | None
+    book_id: str
+    context: str
+
+
 class MessageRecord(Struct, frozen=True, kw_only=True):
     run: RunIdentity
     time: int
@@ -169,7 +184,7 @@ class CrashRecord(Struct, frozen=True):
     error_type: str
 
 
-Record = SpanRecord | RunState | MessageRecord | LossRecord | CrashRecord
+Record = SpanRecord | RunState | PendingCall | MessageRecord | LossRecord | CrashRecord
 
 # Takes a record for export without blocking. False if it had to be dropped.
 Sink = Callable[[Record], bool]

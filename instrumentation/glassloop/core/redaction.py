@@ -14,8 +14,10 @@ REDACTED = "[REDACTED]"
 _START = r"(?:(?<![A-Za-z0-9\\])|(?<=\\[nrt]))"
 _QUOTE = r"""(?:\\*"|')"""
 _TOKEN = r"[A-Za-z0-9_\-./+=~]"
-_HAS_DIGIT = rf"(?={_TOKEN}{{0,200}}?\d)"
-_KEY_NAMES = ("key", "secret", "token")
+_ASSIGNED = rf"{_QUOTE}? ?[:=] ?{_QUOTE}?"
+# Long, with a digit, and not a number: in JSON, that would have no quotes around its replacement.
+_KEY_VALUE = rf"(?={_TOKEN}{{0,200}}?\d)(?![\d.eE+\-]++(?!{_TOKEN}))(?P<secret>{_TOKEN}{{16,}})"
+_BARE = r"""[^\s"'\\&;,()\[\]{}]"""
 
 
 class _Rule:
@@ -51,19 +53,20 @@ _RULES = (
     _prefixed(["xoxb-", "xoxp-", "xoxa-", "xapp-"], r"[A-Za-z0-9\-]{16,}"),
     _prefixed(["AKIA", "ASIA"], r"[A-Z0-9]{16}(?![A-Za-z0-9])"),
     _prefixed(["eyJ"], r"[A-Za-z0-9_\-]{8,4000}+\.eyJ[A-Za-z0-9_\-]{8,}+(?:\.[A-Za-z0-9_\-]*)?"),
-    _Rule(["bearer "], rf"(?i)bearer {_HAS_DIGIT}(?P<secret>{_TOKEN}{{16,}})"),
-    _Rule(["basic "], rf"(?i)authorization{_QUOTE}?: ?{_QUOTE}?basic (?P<secret>[A-Za-z0-9+/=]{{8,}})"),
+    _Rule(["bearer "], rf"(?i)bearer {_KEY_VALUE}"),
+    _Rule(["basic "], rf"(?i)authorization{_ASSIGNED}basic (?P<secret>[A-Za-z0-9+/=]{{8,}})"),
     _Rule(["://"], r"""://[^\s/:@"'\\]{0,128}:(?P<secret>[^\s/@"'\\]{1,256})(?=@)"""),
+    _Rule(["authorization"], rf"(?i)authorization{_ASSIGNED}(?:\w{{3,10}} )?{_KEY_VALUE}"),
+    _Rule(["key"], rf"(?i)(?:api|access|secret|private|account)[_\- ]?key{_ASSIGNED}{_KEY_VALUE}"),
+    _Rule(["secret"], rf"(?i)secret{_ASSIGNED}{_KEY_VALUE}"),
+    # Not any "token": in lower case, most of them only turn a page.
     _Rule(
-        _KEY_NAMES,
-        rf"(?i)(?:(?:api|access|secret|private|account)[_\- ]?key|secret"
-        rf"|(?:access|refresh|auth|authorization|session|api)[_\-]?token)"
-        rf"{_QUOTE}? ?[:=] ?{_QUOTE}?{_HAS_DIGIT}(?P<secret>{_TOKEN}{{16,}})",
+        ["token"],
+        rf"(?:(?i:(?:access|refresh|auth|authorization|session|api)[_\-]?token)|_TOKEN){_ASSIGNED}{_KEY_VALUE}",
     ),
-    _Rule(
-        ["passw"],
-        rf"""(?i)passw(?:or)?d(?:{_QUOTE}: ?{_QUOTE}| ?= ?(?:\\+"|')|=)(?P<secret>[^\s"'\\&;]{{6,}})""",
-    ),
+    _Rule(["passw"], rf"""(?i)passw(?:or)?d(?:{_QUOTE}: ?{_QUOTE}| ?[:=] ?(?:\\+"|'))(?P<secret>[^"'\\]{{6,200}})"""),
+    # With no quotes, a digit tells a password from a variable or the rest of a sentence.
+    _Rule(["passw"], rf"(?i)passw(?:or)?d ?[:=] ?(?={_BARE}{{0,200}}?\d)(?P<secret>{_BARE}{{6,}}+)(?!\()"),
 )
 
 

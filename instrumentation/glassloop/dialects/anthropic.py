@@ -61,7 +61,7 @@ def _part(block: Object) -> Part:
 
 
 def read_reply(body: Object, *, complete: bool = True) -> Reply:
-    usage = obj(body.get("usage"))
+    usage = _with_compaction(obj(body.get("usage")))
     stop_reason = string(body.get("stop_reason"))
     fresh = count(usage.get("input_tokens"))
     reads, writes = (
@@ -89,6 +89,13 @@ def read_reply(body: Object, *, complete: bool = True) -> Reply:
         complete=complete,
         paused=stop_reason in ("pause_turn", "compaction"),
     )
+
+
+def _with_compaction(usage: Object) -> Object:
+    """Tokens spent on compacting the context are billed, and left out of the totals."""
+    extra = [item for item in objects(usage.get("iterations")) if item.get("type") == "compaction"]
+    keys = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens") if extra else ()
+    return usage | {key: sum(count(item.get(key)) or 0 for item in (usage, *extra)) for key in keys}
 
 
 def read_stream(events: list[bytes]) -> Reply:

@@ -25,7 +25,7 @@ _ECHOED = ("instructions", "tools")
 
 
 def serves(path: str) -> bool:
-    return path.endswith("/responses")
+    return path.endswith(("/responses", "/responses/compact"))
 
 
 def read_request(path: str, fields: dict[str, Encoded]) -> Request | None:

@@ -11,6 +11,7 @@ from glassloop.core.records import (
     HttpRecord,
     LossRecord,
     MessageRecord,
+    PendingCall,
     RunRecord,
     RunState,
     SpanRecord,
@@ -50,13 +51,25 @@ def describe_span(record: SpanRecord) -> tuple[str, Attributes]:
     }
 
 
-def _call(call: CallRecord) -> Attributes:
+def _request(call: CallRecord | PendingCall) -> Attributes:
     return {
         names.OPERATION: call.operation,
+        names.REQUEST_MODEL: call.request_model,
+        names.CALL_NUMBER: call.number,
+        names.FOLLOWS_RUN: call.follows and call.follows.run_id,
+        names.FOLLOWS_CALL: call.follows and call.follows.call_number,
+        names.AMBIGUOUS: (call.follows and call.follows.ambiguous) or None,
+        names.BOOK_ID: call.book_id,
+        names.CONTEXT: call.context,
+    }
+
+
+def _call(call: CallRecord) -> Attributes:
+    return {
+        **_request(call),
         names.PROVIDER: call.provider,
         names.SERVER_ADDRESS: call.endpoint.host,
         names.SERVER_PORT: call.endpoint.port,
-        names.REQUEST_MODEL: call.request_model,
         names.REQUEST_STREAM: call.streamed or None,
         **{names.REQUEST_PREFIX + name: value for name, value in call.parameters.items()},
         names.OUTPUT_TYPE: call.output_type,
@@ -68,15 +81,9 @@ def _call(call: CallRecord) -> Attributes:
         names.EMBEDDING_DIMENSIONS: call.dimensions,
         names.HTTP_STATUS: call.attempts[-1].status,
         names.OUTCOME: call.outcome,
-        names.CALL_NUMBER: call.number,
         names.DIALECT: call.dialect,
         names.ATTEMPTS: len(call.attempts),
-        names.FOLLOWS_RUN: call.follows and call.follows.run_id,
-        names.FOLLOWS_CALL: call.follows and call.follows.call_number,
-        names.AMBIGUOUS: (call.follows and call.follows.ambiguous) or None,
         names.UNPARSED: call.unparsed or None,
-        names.BOOK_ID: call.book_id,
-        names.CONTEXT: call.context,
         names.REPLY: call.reply,
         names.ERROR_MESSAGE: call.error,
         **(_bill(call.bill) if call.bill else {names.USAGE_SOURCE: "missing"}),
@@ -131,11 +138,13 @@ def _totals(record: RunRecord | RunState) -> Attributes:
     return {names.RUN_PREFIX + name: value for name, value in asdict(record.ledger.settle()).items()}
 
 
-def describe_event(record: RunState | MessageRecord | LossRecord) -> tuple[str, Attributes]:
+def describe_event(record: RunState | PendingCall | MessageRecord | LossRecord) -> tuple[str, Attributes]:
     if isinstance(record, LossRecord):
         loss = {names.LOSS_ID: record.id, names.LOSS_REASON: record.reason, names.LOSS_COUNT: record.count}
         return names.LOSS_EVENT, loss
     identity = {names.RUN_ID: record.run.id, names.CONVERSATION_ID: record.run.conversation_id}
+    if isinstance(record, PendingCall):
+        return names.PENDING_EVENT, identity | _request(record) | {names.PARENT_SPAN_ID: record.parent_span_id}
     if isinstance(record, MessageRecord):
         return names.MESSAGE_EVENT, identity | {
             names.BOOK_ID: record.book_id,

@@ -20,6 +20,7 @@ from glassloop.core.records import (
     HttpRecord,
     LossRecord,
     MessageRecord,
+    PendingCall,
     Record,
     RunState,
     SpanRecord,
@@ -84,7 +85,7 @@ class Encoder:
     def _is_event(self, record: Record) -> bool:
         if isinstance(record, CallRecord):
             return self._messages_as_events
-        return isinstance(record, RunState | MessageRecord | LossRecord)
+        return isinstance(record, RunState | PendingCall | MessageRecord | LossRecord)
 
     def _trace_request(self, batch: list[tuple[Any, Span]]) -> bytes:
         request = ExportTraceServiceRequest()
@@ -130,14 +131,16 @@ class Encoder:
                 set_attributes(span.attributes, record.whole_messages)
         return span
 
-    def _event(self, record: RunState | MessageRecord | LossRecord | CallRecord) -> LogRecord:
+    def _event(self, record: RunState | PendingCall | MessageRecord | LossRecord | CallRecord) -> LogRecord:
         if isinstance(record, CallRecord):
             structured = {key: jsonio.loads(value) for key, value in record.whole_messages.items()}
             name, attributes = names.INFERENCE_DETAILS_EVENT, describe_span(record)[1] | structured
-            event = LogRecord(time_unix_nano=record.end, span_id=bytes.fromhex(record.span_id))
+            event = LogRecord(time_unix_nano=record.end)
         else:
             name, attributes = describe_event(record)
             event = LogRecord(time_unix_nano=record.time)
+        if isinstance(record, CallRecord | PendingCall):
+            event.span_id = bytes.fromhex(record.span_id)
         event.event_name = name
         event.severity_number = SEVERITY_NUMBER_INFO
         set_attributes(event.attributes, attributes)

@@ -7,7 +7,7 @@ from glassloop.core import jsonio
 from glassloop.core.messages import Message, Text
 from glassloop.core.prices import Bill
 from glassloop.core.ranges import to_ranges
-from glassloop.core.records import CallRecord
+from glassloop.core.records import CallRecord, PendingCall
 from glassloop.core.redaction import redact
 from glassloop.core.settings import ModelPrices
 from glassloop.dialects import DIALECTS
@@ -56,6 +56,22 @@ def call_record(
         reply=_write_reply(scribe, result) if scribe else None,
         error=_write_error(scribe, result) if scribe else None,
         whole_messages=whole_messages(call.context, reply, call.secrets) if with_whole_messages else {},
+    )
+
+
+def pending_record(call: Call) -> PendingCall:
+    placement = call.placement
+    return PendingCall(
+        run=placement.run.identity,
+        time=call.start,
+        span_id=placement.span_id,
+        parent_span_id=placement.parent_span_id,
+        number=placement.number,
+        operation=call.context.request.operation,
+        request_model=call.context.request.model,
+        follows=placement.follows,
+        book_id=placement.scribe.book.id if placement.scribe else "",
+        context=to_ranges(placement.context_numbers),
     )
 
 

@@ -42,6 +42,7 @@ class Call:
     body_hash: int
     secrets: tuple[str, ...]
     attempts: list[Attempt] = field(default_factory=list)
+    reported_pending: bool = False
 
 
 @dataclass(frozen=True, slots=True)

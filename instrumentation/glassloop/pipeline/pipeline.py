@@ -16,12 +16,14 @@ from glassloop.core.faults import contained
 from glassloop.core.records import Agent, HttpRecord, RunIdentity, RunStatus, Sink
 from glassloop.core.settings import Settings
 from glassloop.dialects import dialect_for
-from glassloop.pipeline.call_record import call_record
+from glassloop.pipeline.call_record import call_record, pending_record
 from glassloop.pipeline.exchange import Call, Exchange, HttpRequest, Result
 from glassloop.pipeline.retries import HeldCalls
 from glassloop.runs.context import Context, DigestCache
 from glassloop.runs.linking import newest_turn_keys, reply_keys
 from glassloop.runs.tracker import Tracker, tool_span_id
+
+_SLOW_CALL_NANOSECONDS = 2_000_000_000
 
 
 class Pipeline:
@@ -114,6 +116,7 @@ class Pipeline:
             if entered:
                 self._settle_ended()
                 self._give_up_on_retries(time.monotonic())
+                self._report_slow_calls()
                 self._tracker.runs.tick()
 
     def stop_waiting_for_retries(self) -> None:
@@ -131,6 +134,11 @@ class Pipeline:
             self._settle_ended()
             self._give_up_on_retries(math.inf)
             self._tracker.runs.close_all(interruption, error_type)
+
+    def _report_slow_calls(self) -> None:
+        for call in [exchange.call for exchange in self._open.values()]:
+            if not call.reported_pending and time.time_ns() - call.start > _SLOW_CALL_NANOSECONDS:
+                call.reported_pending = self._sink(pending_record(call))
 
     def _end_stream_left_open(self, context: Context) -> None:
         """An agent may stop reading once it has the reply, and never close the stream."""

@@ -6,6 +6,7 @@ from glassloop.core.ids import new_id
 from glassloop.core.ledger import Ledger
 from glassloop.core.records import RunIdentity, RunStatus
 from glassloop.runs.book import Book, today
+from glassloop.runs.origins import Origin
 
 
 @dataclass(eq=False, slots=True)
@@ -39,6 +40,7 @@ class Step:
     call_span_id: str
     model: str
     span_id: str = field(default_factory=new_id)
+    origin: Origin = field(default_factory=Origin)
     replied_at: int = 0
     error_type: str = ""
     tools: list[AskedTool] = field(default_factory=list)

@@ -13,7 +13,7 @@ UNKNOWN_ERROR = "tool_error"
 
 # How Python and the common frameworks word an exception from a tool.
 _BUILT_IN_PATTERNS = (
-    r"\A\s*(?:Error|ERROR)(?::| executing| calling)",
+    r"\A\s*(?:Error|ERROR)(?::| executing| calling| invoking)",
     r"\A\s*(?P<code>[A-Z]\w*(?:Error|Exception))[:(]",
     r"\ATraceback \(most recent call last\)",
     r"\AAn error occurred while running the tool",

@@ -17,7 +17,14 @@ from glassloop.runs.tool_failures import FailureReader
 
 # Pydantic AI's and smolagents' names for the tool that carries the final answer.
 _OUTPUT_TOOLS = ("final_result*", "final_answer")
-_ACTION = re.compile(r'^\W{0,3}Action\W{1,6}(?:action\W+|name\W+)?([\w.\-]{1,64})|"action": ?"([\w.\-]{1,64})"', re.M)
+# LangChain names that tool after the schema, and answers it so.
+_OUTPUT_RESULT = "Returning structured response"
+# Both halves are needed: prose has its "Action items", and JSON its "action".
+_ACTION = re.compile(
+    r"^\W{0,3}Action\W{0,3}:\W{0,4}([\w.\-]{1,64})\W{1,9}Action Input"
+    r'|"action": ?"([\w.\-]{1,64})",\s*"action_input"',
+    re.MULTILINE,
+)
 _LONGEST_NAME = 256
 
 
@@ -42,6 +49,12 @@ def note_asked_tools(step: Step, reply: Reply, output_tools: Sequence[str]) -> N
     step.answers_by_tool = any(fnmatchcase(tool.name, p) for tool in step.tools for p in patterns)
     if not step.tools and "Final Answer" not in message.text and (action := _ACTION.search(message.text)):
         step.action = redact(action[1] or action[2])
+
+
+def acknowledges_output(context: Context, turn: range) -> bool:
+    answers = (index for index in range(turn.stop, len(context.history)) if context.history[index].result_ids)
+    parts = (part for index in answers for part in context.history_message(index).parts)
+    return any(isinstance(part, ToolResult) and part.text.startswith(_OUTPUT_RESULT) for part in parts)
 
 
 def find_observed_result(context: Context, turn: range) -> Found | None:

@@ -17,7 +17,14 @@ from glassloop.runs.lifecycle import OpenRuns
 from glassloop.runs.linking import Match, ReplyIndex
 from glassloop.runs.state import AskedTool, Conversation, Run, Step
 from glassloop.runs.tool_failures import FailureReader
-from glassloop.runs.tools import Found, find_observed_result, find_results, note_asked_tools, tool_record
+from glassloop.runs.tools import (
+    Found,
+    acknowledges_output,
+    find_observed_result,
+    find_results,
+    note_asked_tools,
+    tool_record,
+)
 
 # How long a run stays open when another call is possible but not expected.
 _BRIEF_WAIT_SECONDS = 10.0
@@ -54,8 +61,10 @@ class Tracker:
 
     def step_running_tools(self) -> Step | None:
         """The step whose tool is most likely the code that is running now."""
-        caller = self.caller.get()
-        return caller if caller and caller in caller.run.waiting else self.runs.only_waiting_step()
+        if caller := self.caller.get():
+            return caller if caller in caller.run.waiting else None
+        step = self.runs.only_waiting_step()
+        return step if step and step.origin.may_have_started_current_code() else None
 
     def begin(self, context: Context, now: int, secrets: Sequence[str]) -> Placement:
         is_embedding = context.request.operation == "embeddings"
@@ -189,8 +198,9 @@ def _goes_on(match: Match, context: Context) -> bool:
     step = match.answer.step
     if match.answer.followed and step.run.status == "completed":
         return False
-    if step.answers_by_tool:
-        return not any(item.is_from_user for item in context.history[match.turn.stop :])
+    user_speaks = any(item.is_from_user for item in context.history[match.turn.stop :])
+    if user_speaks and (step.answers_by_tool or acknowledges_output(context, match.turn)):
+        return False
     return bool(step.tools) or step.paused or find_observed_result(context, match.turn) is not None
 
 

@@ -69,7 +69,7 @@ def parts_of(stored: StoredMessage) -> tuple[Part, ...]:
     try:
         value = jsonio.loads(_BLOB.sub(r"[blob \1]", stored.body))
     except ValueError:
-        return (Text(stored.summary),)
+        return (Text(f"{stored.summary}… (too long to show here; the call's context has all of it)"),)
     dialect = DIALECTS.get(stored.dialect)
     if dialect is None or stored.kind in ("parameters", "error"):
         return (Text(value if isinstance(value, str) else pretty(value)),)

@@ -105,7 +105,7 @@ def _node(span: Span, by_id: dict[str, Span], content: Content) -> Node:
 
 
 def _notes(span: Span) -> Iterator[str]:
-    if span.outcome in ("cancelled", "unanswered"):
+    if span.outcome in ("cancelled", "unanswered", "pending"):
         yield span.outcome
     if (span.number(names.ATTEMPTS) or 0) > 1:
         yield f"{span.number(names.ATTEMPTS)} attempts"

@@ -58,9 +58,11 @@ def _in_our_database(client: Client) -> Client:
 
 def migrate(client: Client) -> list[str]:
     """Apply what is new, and return its names. Every statement can be repeated, so a migration can resume."""
+    database_engine = client.command("SELECT engine FROM system.databases WHERE name = currentDatabase()")
+    table_engine = "ReplicatedReplacingMergeTree" if database_engine == "Replicated" else "ReplacingMergeTree"
     client.command(
         "CREATE TABLE IF NOT EXISTS migrations (number UInt32, applied DateTime('UTC') DEFAULT now())"
-        " ENGINE = ReplacingMergeTree ORDER BY number SETTINGS fsync_after_insert = 1"
+        f" ENGINE = {table_engine} ORDER BY number SETTINGS fsync_after_insert = 1"
     )
     applied = {number for (number,) in client.query("SELECT number FROM migrations").result_rows}
     known = {int(file.name[:4]): file for file in (files(__package__) / "migrations").iterdir()}
@@ -70,6 +72,6 @@ def migrate(client: Client) -> list[str]:
     for number in pending:
         for statement in known[number].read_text(encoding="utf-8").split(";\n"):
             if statement.strip():
-                client.command(statement)
+                client.command(statement.replace("ReplacingMergeTree", table_engine))
         client.command(f"INSERT INTO migrations (number) VALUES ({number})")
     return [known[number].name for number in pending]

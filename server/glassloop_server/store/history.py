@@ -17,7 +17,7 @@ def _windows(value: str, source: str, minutes: int, minimum: str, *keys: str) ->
 
 
 def _spans(kind: str) -> str:
-    return f"spans FINAL WHERE type = '{kind}' AND outcome != 'unanswered' AND {_SINCE}"
+    return f"spans FINAL WHERE type = '{kind}' AND outcome NOT IN ('unanswered', 'pending') AND {_SINCE}"
 
 
 def _against_last_week(value: str, enough: str) -> str:
@@ -115,7 +115,7 @@ def distributions(reader: Reader, days: int, minimums: Minimums) -> list[Distrib
     for threshold, (sample, query) in _SAMPLES.items():
         # Rounding keeps the answer small, however many runs there are.
         sql = (
-            "SELECT toFloat64(if(value > 0, round(value / exp10(floor(log10(value))), 2) * exp10(floor(log10(value))), 0))"
+            "WITH exp10(floor(log10(value))) AS scale SELECT if(value > 0, round(value / scale, 2) * scale, 0)"
             f" AS rounded, count() AS times FROM ({query}) GROUP BY rounded ORDER BY rounded"
         )
         rows = reader.rows(dict, sql, days=days, **limits)

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
 
 from fastapi import APIRouter, Request, Response
@@ -59,7 +60,7 @@ def metrics(reader: CurrentReader) -> Response:
 def runbook(request: Request) -> Response:
     markdown = MarkdownIt("commonmark", {"html": False})
     tokens = markdown.parse(Path(__file__).with_name("runbook.md").read_text("utf-8"))
-    for token, title in zip(tokens, tokens[1:], strict=False):
+    for token, title in pairwise(tokens):
         if token.type == "heading_open":
             token.attrSet("id", title.content.lower().replace(" ", "-"))
     return render(request, "runbook.html", body=Markup(markdown.renderer.render(tokens, markdown.options, {})))

@@ -118,6 +118,28 @@ SELECT
     arrayZip(`Links.TraceId`, `Links.SpanId`) AS links
 FROM otel_traces;
 
+-- A call that is taking a while stands in `spans` with no duration, until its span replaces it.
+CREATE MATERIALIZED VIEW IF NOT EXISTS pending_calls_from_otlp TO spans AS
+SELECT
+    LogAttributes['glassloop.run.id'] AS run_id,
+    TraceId AS trace_id,
+    SpanId AS span_id,
+    LogAttributes['glassloop.call.parent_span_id'] AS parent_span_id,
+    LogAttributes['gen_ai.conversation.id'] AS conversation_id,
+    ServiceName AS service,
+    'model' AS type,
+    LogAttributes['gen_ai.request.model'] AS model,
+    concat(LogAttributes['gen_ai.operation.name'], ' ', model) AS name,
+    Timestamp AS start,
+    'pending' AS outcome,
+    toUInt32OrZero(LogAttributes['glassloop.call.number']) AS call_number,
+    LogAttributes['glassloop.book.id'] AS book_id,
+    LogAttributes['glassloop.call.context'] AS context,
+    toUInt16OrZero(ResourceAttributes['glassloop.format']) AS format,
+    LogAttributes AS attributes
+FROM otel_logs
+WHERE EventName = 'glassloop.call.pending';
+
 -- Content: each distinct message once for each book.
 CREATE TABLE IF NOT EXISTS messages (
     book_id String,
@@ -266,4 +288,4 @@ SELECT
     LogAttributes AS attributes,
     ResourceAttributes AS resource
 FROM otel_logs
-WHERE EventName NOT IN ('glassloop.message', 'glassloop.run');
+WHERE EventName NOT IN ('glassloop.message', 'glassloop.run', 'glassloop.call.pending');
