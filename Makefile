@@ -1,25 +1,40 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-all lint bench
+PROFILE ?= all
+TOOLS := $(addprefix .tools/bin/,otelcol prometheus alertmanager docker-compose)
+
+.PHONY: demo test test-all lint bench up down dashboards
 
 demo: .venv/installed-demo
 	@$(BIN)/python examples/demo.py
 
 test: lint
-	$(BIN)/pytest -n auto --maxprocesses 4 -m "not (browser or install or slow)"
+	$(BIN)/pytest -n auto --maxprocesses 4 -m "not (browser or install or slow or stack)"
 
-test-all: lint
-	$(BIN)/pytest -n auto --maxprocesses 4
+test-all: lint $(TOOLS)
+	$(BIN)/pytest -n auto --maxprocesses 4 -m "not stack"
+	$(BIN)/pytest -m stack
+
+up: .venv/installed-demo
+	@$(BIN)/python collector-config/stack.py up $(PROFILE)
+
+down: .venv/installed-demo
+	@$(BIN)/python collector-config/stack.py down
+
+dashboards: .venv/installed-dev
+	$(BIN)/python grafana-dashboards/generate.py
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: .venv/installed-dev
+bench: .venv/installed-dev $(TOOLS)
 	$(BIN)/python -m benchmarks.export_size
 	$(BIN)/python -m benchmarks.exit_delay
+	$(BIN)/python -m benchmarks.collector
+	$(BIN)/python -m benchmarks.bytes_per_run
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "glassloop needs Python 3.11 or newer: make PYTHON=python3.12")'
@@ -29,3 +44,5 @@ $(BIN)/python:
 	@echo "Installing into .venv; the first time takes a minute or two."
 	@$(BIN)/python -m pip install --quiet --editable ".[$*]"
 	@touch $@
+
+include tests/stack/tools.mk

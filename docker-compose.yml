@@ -80,12 +80,13 @@ services:
     <<: *service
     image: otel/opentelemetry-collector-contrib:0.165.0
     mem_limit: 768m
-    command: [--config=/etc/glassloop/collector.yaml]
+    command: [--config=/etc/glassloop/glassloop.yaml, --config=/etc/glassloop/collector.yaml]
     environment:
       CLICKHOUSE_PASSWORD: ${CLICKHOUSE_PASSWORD:?run make up}
     ports: ["127.0.0.1:4317:4317", "127.0.0.1:4318:4318", "127.0.0.1:13133:13133"]
     volumes:
       - collector-queue:/var/lib/otelcol
+      - ./collector-config/glassloop.yaml:/etc/glassloop/glassloop.yaml:ro
       - ./collector-config/collector.yaml:/etc/glassloop/collector.yaml:ro
     depends_on:
       migrate: { condition: service_completed_successfully }

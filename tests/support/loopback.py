@@ -24,9 +24,16 @@ class Loopback:
 
             def do_POST(self):
                 self.body = self.rfile.read(int(self.headers.get("content-length", 0)))
+                if self.headers.get("transfer-encoding") == "chunked":
+                    self.body = b"".join(self.chunks())
                 owner.handle(self)
 
             do_GET = do_POST
+
+            def chunks(self):
+                while size := int(self.rfile.readline(), 16):
+                    yield self.rfile.read(size + 2)[:-2]
+                self.rfile.readline()
 
             def reply(self, status, body=b"", headers=None):
                 self.send_response(status)

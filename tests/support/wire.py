@@ -14,6 +14,7 @@ class Turn:
     cached_tokens: int = 0
     id: str = "reply-1"
     delay: float = 0
+    cut_off: bool = False
     # Stop sending after this many events: hang, or with `drop` close the connection.
     stall_after: int | None = None
     drop: bool = False
@@ -33,7 +34,7 @@ def chat(turn, request):
         {"id": call_id(i), "type": "function", "function": {"name": name, "arguments": json.dumps(arguments)}}
         for i, (name, arguments) in enumerate(turn.tools)
     ]
-    reason = "tool_calls" if calls else "stop"
+    reason = "tool_calls" if calls else "length" if turn.cut_off else "stop"
     head = {"id": turn.id, "created": 1, "model": request.get("model", "gpt-4o")}
     usage = {
         "prompt_tokens": turn.input_tokens,

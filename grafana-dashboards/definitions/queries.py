@@ -1,0 +1,63 @@
+"""PromQL and SQL that obey the four filters, whatever characters their values hold."""
+
+CALLS = "gen_ai_client_operation_duration_seconds"
+FIRST_CHUNK = "gen_ai_client_operation_time_to_first_chunk_seconds"
+TOKENS = "gen_ai_client_token_usage_sum"
+TOOLS = "gen_ai_execute_tool_duration_seconds"
+RUNS = "gen_ai_invoke_agent_duration_seconds"
+FAILED = 'error_type!=""'
+
+# Each filter's label in Prometheus.
+FILTERS = {
+    "service": "service_name",
+    "agent": "gen_ai_agent_name",
+    "model": "gen_ai_request_model",
+    "version": "gen_ai_agent_version",
+}
+ALL = ".*"
+
+
+def total(metric: str, *conditions: str, by: str = "", window: str = "$__interval") -> str:
+    """Agents' samples are increments, so they are summed. In backticks, quotes need no escape."""
+    matchers = [*(f"{label}=~`${{{name}:regex}}`" for name, label in FILTERS.items()), *conditions]
+    return f"sum{f' by ({by})' if by else ''} (sum_over_time({metric}{{{', '.join(matchers)}}}[{window}]))"
+
+
+def in_range(metric: str, *conditions: str, by: str = "") -> str:
+    return total(metric, *conditions, by=by, window="$__range")
+
+
+def or_zero(query: str) -> str:
+    return f"({query} or vector(0))"
+
+
+def quantile(share: float, histogram: str, by: str = "") -> str:
+    return f"histogram_quantile({share}, {total(f'{histogram}_bucket', by=', '.join(filter(None, ('le', by))))})"
+
+
+def percentiles(histogram: str) -> dict[str, str]:
+    return {f"P{percent}": quantile(percent / 100, histogram) for percent in (50, 95, 99)}
+
+
+def value_of(variable: str) -> str:
+    """The only one of Grafana's formats that carries every character through SQL unharmed."""
+    return f"decodeURLComponent('${{{variable}:percentencode}}')"
+
+
+def is_all(variable: str) -> str:
+    return f"{value_of(variable)} = '{ALL}'"
+
+
+_RUN_CONDITIONS = [
+    "$__timeFilter(start)",
+    *(f"({is_all(name)} OR {name} = {value_of(name)})" for name in ("service", "agent", "version")),
+    f"({is_all('model')} OR has(models, {value_of('model')}))",
+]
+CHOSEN_RUNS = "glassloop.runs\nWHERE " + "\n  AND ".join(_RUN_CONDITIONS)
+
+
+def chosen_spans(kind: str) -> str:
+    return (
+        f"glassloop.spans FINAL\nWHERE type = '{kind}' AND start >= $__fromTime\n"
+        f"  AND run_id IN (SELECT id FROM {CHOSEN_RUNS})"
+    )
