@@ -19,7 +19,7 @@ x-glassloop: &glassloop
   <<: *service
   profiles: [all, store]
   build: .
-  mem_limit: 512m
+  mem_limit: 384m
   environment:
     GLASSLOOP_CLICKHOUSE_URL: http://clickhouse:8123
     GLASSLOOP_CLICKHOUSE_USER: glassloop
@@ -146,7 +146,7 @@ services:
   grafana:
     <<: *service
     image: grafana/grafana:13.2.5
-    mem_limit: 512m
+    mem_limit: 1g
     environment:
       GF_SECURITY_ADMIN_PASSWORD: ${GRAFANA_ADMIN_PASSWORD:?run make up}
       GRAFANA_CLICKHOUSE_PASSWORD: ${GRAFANA_CLICKHOUSE_PASSWORD:?run make up}

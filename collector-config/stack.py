@@ -29,17 +29,17 @@ PASSWORDS = ("CLICKHOUSE_PASSWORD", "GRAFANA_CLICKHOUSE_PASSWORD", "GRAFANA_ADMI
 
 
 def write_secrets(path: Path) -> None:
-    """Only once: Grafana keeps the first password that it was given."""
-    if not path.exists():
-        lines = [
-            "# Made by `make up`. Keep it out of git.",
-            "COMPOSE_PROFILES=all",
-            *(f"{name}={secrets.token_hex(16)}" for name in PASSWORDS),
-            "# Where alerts go: either or both. Run `make up` again after a change.",
-            "ALERT_WEBHOOK_URL=''",
-            "ALERT_SLACK_URL=''",
-        ]
-        write_private_file(path, "".join(f"{line}\n" for line in lines).encode())
+    """Adds only what is missing: Grafana keeps its first password, and the file may be the user's own."""
+    wanted = {
+        "COMPOSE_PROFILES": "all",
+        **{name: secrets.token_hex(16) for name in PASSWORDS},
+        "ALERT_WEBHOOK_URL": "''",
+        "ALERT_SLACK_URL": "''",
+    }
+    lines = path.read_text("utf-8-sig").splitlines() if path.exists() else []
+    present = {line.partition("=")[0].removeprefix("export ").strip() for line in lines}
+    if missing := [f"{name}={value}" for name, value in wanted.items() if name not in present]:
+        write_private_file(path, "".join(f"{line}\n" for line in (*lines, *missing)).encode())
 
 
 def compose(profile: str, *arguments: str) -> None:
@@ -60,7 +60,8 @@ def up(profile: str) -> None:
     if (current := recorded_server(home())) and current.is_local:
         # It has the ports that the stack needs. Its data stays where it is.
         subprocess.run([sys.executable, "-m", "glassloop", "serve", "--stop"], check=True)
-    compose(profile, "up", "--build", "--detach", "--wait")
+    # A container does not notice by itself that a mounted settings file has changed.
+    compose(profile, "up", "--build", "--force-recreate", "--detach", "--wait")
     record_server(home(), ADDRESSES[profile])
     print(f"Console: {CONSOLE}")
     if grafana := ADDRESSES[profile].parts.get("grafana"):

@@ -59,6 +59,8 @@ def test_every_link_leads_to_a_dashboard_and_sets_variables_that_it_has():
         address = urlsplit(link)
         variables = variables_of(DASHBOARDS[address.path.removeprefix("/d/")])
         assert set(re.findall(r"\$\{(\w+):queryparam", link)) <= variables.keys()
+        names = re.findall(r"(?:var-|\$\{)([a-z]+)(?:=|:queryparam)", link)
+        assert len(names) == len(set(names))
         for key, value in parse_qsl(address.query):
             if key.startswith("var-") and (variable := variables[key.removeprefix("var-")])["type"] == "custom":
                 assert value in variable["query"].split(",")

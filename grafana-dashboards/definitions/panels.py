@@ -1,5 +1,6 @@
 """The few kinds of panel that the dashboards are made of."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -18,12 +19,18 @@ PROMETHEUS = common.DataSourceRef("prometheus", "${prometheus}")
 CLICKHOUSE = common.DataSourceRef("grafana-clickhouse-datasource", "${clickhouse}")
 TEMPO = common.DataSourceRef("tempo", "${tempo}")
 
+EXPLORER_DEFAULTS = {"search": "", "tool": "", "status": "any", "sort": "start", "run": "", "call": ""}
+_NARROW_COLUMNS = ("position", "role", "change", "kind")
 _KEEP_FILTERS = "&".join(["${__url_time_range}", *(f"${{{name}:queryparam}}" for name in FILTERS)])
 _UNITS = {"cost": "currencyUSD", "duration": "s", "p95": "s", "share failed": "percentunit", "result size": "decbytes"}
 
 
 def explorer_url(query: str = "") -> str:
-    return "&".join(filter(None, (f"/d/glassloop-runs?{_KEEP_FILTERS}", query)))
+    """Sets every variable of the explorer, which would otherwise keep those of the last visit."""
+    unset = (
+        f"var-{name}={value}" for name, value in EXPLORER_DEFAULTS.items() if not re.search(rf"\b{name}[=:]", query)
+    )
+    return "&".join(filter(None, (f"/d/glassloop-runs?{_KEEP_FILTERS}", query, *unset)))
 
 
 OPEN_RUN = {"run": explorer_url("var-run=${__value.raw}")}
@@ -52,7 +59,7 @@ def new_dashboard(uid: str, title: str, description: str, *, filtered: bool = Tr
         .uid(f"glassloop-{uid}")
         .description(description)
         .tags(["glassloop"])
-        .time("now-6h", "now")
+        .time("now-1h", "now")
         .refresh("1m")
         .tooltip(model.DashboardCursorSync.CROSSHAIR)
         .link(others.keep_time(True).include_vars(True))
@@ -140,10 +147,11 @@ def rows(
         *((column, "unit", unit) for column, unit in _UNITS.items() if column in sql),
         *((column, "links", [{"title": "Open", "url": url}]) for column, url in (links or {}).items()),
         *((column, "custom.wrapText", True) for column in wrapped),
+        *((column, "custom.width", 100) for column in _NARROW_COLUMNS if wrapped),
     ]
     for column, key, value in overrides:
         panel.override_by_name(column, [model.DynamicConfigValue(key, value)])
-    return panel.inspect(True).span(width).height(height)
+    return panel.min_width(70).inspect(True).span(width).height(height)
 
 
 def with_panels(board: dashboard.Dashboard, *panels: Builder[model.Panel]) -> dashboard.Dashboard:

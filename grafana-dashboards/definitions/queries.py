@@ -36,7 +36,8 @@ def quantile(share: float, histogram: str, by: str = "") -> str:
 
 
 def percentiles(histogram: str) -> dict[str, str]:
-    return {f"P{percent}": quantile(percent / 100, histogram) for percent in (50, 95, 99)}
+    """P95 comes first, since Grafana fetches a histogram's exemplars only for its first query."""
+    return {f"P{percent}": quantile(percent / 100, histogram) for percent in (95, 50, 99)}
 
 
 def value_of(variable: str) -> str:
@@ -48,8 +49,10 @@ def is_all(variable: str) -> str:
     return f"{value_of(variable)} = '{ALL}'"
 
 
+# Spares a query the old partitions, and leaves room for a run that began before the range.
+EARLIEST = "$__fromTime - INTERVAL 1 DAY"
 _RUN_CONDITIONS = [
-    "$__timeFilter(start)",
+    "start <= $__toTime AND reported_at >= $__fromTime",
     *(f"({is_all(name)} OR {name} = {value_of(name)})" for name in ("service", "agent", "version")),
     f"({is_all('model')} OR has(models, {value_of('model')}))",
 ]
@@ -58,6 +61,6 @@ CHOSEN_RUNS = "glassloop.runs\nWHERE " + "\n  AND ".join(_RUN_CONDITIONS)
 
 def chosen_spans(kind: str) -> str:
     return (
-        f"glassloop.spans FINAL\nWHERE type = '{kind}' AND start >= $__fromTime\n"
+        f"glassloop.spans FINAL\nWHERE type = '{kind}' AND start >= {EARLIEST}\n"
         f"  AND run_id IN (SELECT id FROM {CHOSEN_RUNS})"
     )

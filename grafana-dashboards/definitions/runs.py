@@ -4,7 +4,7 @@ from grafana_foundation_sdk.builders import dashboard, tempo
 from grafana_foundation_sdk.models import dashboard as model
 
 from definitions.panels import CLICKHOUSE, TEMPO, choice, explorer_url, new_dashboard, rows, with_panels
-from definitions.queries import CHOSEN_RUNS, value_of
+from definitions.queries import CHOSEN_RUNS, EARLIEST, value_of
 
 _SORTS = {
     "start": "toUnixTimestamp64Micro(start)",
@@ -20,10 +20,10 @@ _IN_JSON = f"replaceAll(replaceAll({_SEARCH}, char(92), char(92, 92)), char(34),
 _LISTED = f"""{CHOSEN_RUNS}
   AND ({_STATUS} IN ('any', status) OR ({_STATUS} = 'abnormal' AND status IN ('failed', 'cancelled', 'abandoned')))
   AND ({_TOOL} = '' OR id IN (
-    SELECT run_id FROM glassloop.spans WHERE start >= $__fromTime AND type = 'tool' AND tool = {_TOOL}))
+    SELECT run_id FROM glassloop.spans WHERE start >= {EARLIEST} AND type = 'tool' AND tool = {_TOOL}))
   AND ({_SEARCH} IN ('', user, conversation_id) OR id IN (
     SELECT run_id FROM glassloop.messages
-    WHERE {_SEARCH} != '' AND time >= $__fromTime AND positionCaseInsensitiveUTF8(body, {_IN_JSON}) > 0))
+    WHERE {_SEARCH} != '' AND time >= {EARLIEST} AND positionCaseInsensitiveUTF8(body, {_IN_JSON}) > 0))
 ORDER BY caseWithExpression({value_of("sort")}, {_SORT_VALUE}, 0.0) DESC, start DESC"""
 
 _RUN_ID = value_of("run_id")
@@ -46,8 +46,8 @@ _RUN_LIST = f"""SELECT id AS run, start AS time, status, service, input AS reque
   failed_tool_calls AS `failed tools`, input_tokens + output_tokens AS tokens, cost, duration
 FROM {_LISTED} LIMIT 200"""
 
-_CALL_LIST = f"""SELECT toString(call_number) AS call, model, outcome, error_type AS error, input_tokens AS input,
-  output_tokens AS output, cost, duration_ns / 1e9 AS duration, 'open' AS console
+_CALL_LIST = f"""SELECT toString(call_number) AS call, 'open' AS console, model, outcome, error_type AS error, input_tokens AS input,
+  output_tokens AS output, cost, duration_ns / 1e9 AS duration
 FROM {_SPANS} AND type = 'model' ORDER BY call_number"""
 
 _CONTEXT = f"SELECT position, if(missing, 'missing', role) AS role, body FROM glassloop.call_context({_THE_CALL})"
@@ -80,11 +80,13 @@ def build() -> dashboard.Dashboard:
         board.with_variable(variable)
     for name, sql in _HIDDEN.items():
         hidden = dashboard.QueryVariable(name).datasource(CLICKHOUSE).hide(model.VariableHide.HIDE_VARIABLE)
+        # A value from the address would override the query's.
+        hidden.build().skip_url_sync = True
         board.with_variable(hidden.query(sql).refresh(model.VariableRefresh.ON_TIME_RANGE_CHANGED))
 
-    same_list = explorer_url("&".join(f"${{{name}:queryparam}}" for name in ("search", "tool", "status", "sort")))
+    same_list = "&".join(f"${{{name}:queryparam}}" for name in ("search", "tool", "status", "sort"))
     call_links = {
-        "call": f"{same_list}&var-run=${{run_id}}&var-call=${{__value.raw}}",
+        "call": explorer_url(f"{same_list}&var-run=${{run_id}}&var-call=${{__value.raw}}"),
         "console": "${console:raw}/runs/${run_id}?call=${__data.fields.call}",
     }
     trace = (
@@ -96,7 +98,7 @@ def build() -> dashboard.Dashboard:
     )
     return with_panels(
         board,
-        rows("Runs", _RUN_LIST, {"run": f"{same_list}&var-run=${{__value.raw}}&var-call="}, width=15),
+        rows("Runs", _RUN_LIST, {"run": explorer_url(f"{same_list}&var-run=${{__value.raw}}")}, width=15),
         rows("Calls of run ${run_id}", _CALL_LIST, call_links, width=9),
         trace.span(12).height(16),
         rows("What call ${call_number} saw", _CONTEXT, wrapped=["body"], height=16),

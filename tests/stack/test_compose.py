@@ -68,8 +68,10 @@ def test_make_up_writes_secrets_once_and_points_agents_at_the_stack(tmp_path, mo
     script = stack_script()
     script.ROOT = tmp_path
 
+    (tmp_path / ".env").write_text("THEIR_KEY=1")
     script.up("all")
     secrets = (tmp_path / ".env").read_text()
+    assert secrets.startswith("THEIR_KEY=1\n")
     assert stat.S_IMODE((tmp_path / ".env").stat().st_mode) == 0o600
     assert len(set(re.findall(r"PASSWORD=(\w{32})", secrets))) == 3
     assert recorded_server(tmp_path / "home").otlp == "http://127.0.0.1:4318"
@@ -77,7 +79,7 @@ def test_make_up_writes_secrets_once_and_points_agents_at_the_stack(tmp_path, mo
     assert (tmp_path / ".env").read_text() == secrets
     script.down()
     assert recorded_server(tmp_path / "home") is None
-    up = "compose up --build --detach --wait"
+    up = "compose up --build --force-recreate --detach --wait"
     assert (tmp_path / "calls").read_text().splitlines() == [f"all {up}", f"store {up}", "all compose down"]
     assert ".env" in (ROOT / ".gitignore").read_text().splitlines()
 

@@ -99,7 +99,11 @@ def test_a_panel_has_data_and_the_columns_that_its_links_use(stack, examples, ui
         assert found
         if "rawSql" in target:
             overrides = panel["fieldConfig"]["overrides"]
-            linked = {item["matcher"]["options"] for item in overrides if item["properties"][0]["id"] != "unit"}
+            linked = {
+                item["matcher"]["options"]
+                for item in overrides
+                if item["properties"][0]["id"] in ("links", "custom.wrapText")
+            }
             assert linked | set(re.findall(r"__data\.fields\.(\w+)", json.dumps(overrides))) <= found[0].keys()
         for label in re.findall(r"\{\{(\w+)\}\}", target.get("legendFormat", "")):
             assert any(label in series["metric"] for series in found)

@@ -141,7 +141,9 @@ def test_one_failing_agent_makes_alertmanager_call_the_webhook_and_slack(stack, 
 
     (alert,) = eventually(lambda: notified("/hook?a='b'"), 180)[0]["alerts"]
     assert alert["labels"]["alertname"] == "GlassloopAgentCrashed"
-    assert parse_qs(urlsplit(alert["annotations"]["runs_url"]).query)["var-service"] == [service]
+    link = parse_qs(urlsplit(alert["annotations"]["runs_url"]).query)
+    assert link["var-service"] == [service]
+    assert 3600 <= time.time() - int(link["from"][0]) / 1000 < 7200
     anchor = urlsplit(alert["annotations"]["runbook_url"]).fragment
     assert f'id="{anchor}"' in stack.http.get(f"{stack.url('server')}/runbook").text
     assert "|Runbook>" in eventually(lambda: notified("/slack"))[0]["attachments"][0]["text"]

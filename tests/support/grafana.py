@@ -31,6 +31,7 @@ def interpolate(text, dashboard, values, start, end):
 
     macros = {
         "$__fromTime": f"toDateTime({start})",
+        "$__toTime": f"toDateTime({end})",
         "$__range": f"{end - start}s",
         "$__rate_interval": "1m",
         "$__interval": "1m",

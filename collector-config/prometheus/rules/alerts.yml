@@ -11,7 +11,7 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: '{{ $labels.job }} does not answer.'
-          runs_url: 'http://127.0.0.1:3000/d/glassloop-runs?from=now-1h&to=now'
+          runs_url: 'http://127.0.0.1:3000/d/glassloop-runs?from={{ query "(time() - 3600) * 1000" | first | value | printf "%.0f" }}&to=now'
           dashboard_url: 'http://127.0.0.1:3000/d/glassloop-pipeline'
           runbook_url: 'http://127.0.0.1:4319/runbook#glasslooppipelinedown'
 
@@ -23,7 +23,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: 'The queue for {{ $labels.exporter }} is {{ $value | humanizePercentage }} full.'
-          runs_url: 'http://127.0.0.1:3000/d/glassloop-runs?from=now-1h&to=now'
+          runs_url: 'http://127.0.0.1:3000/d/glassloop-runs?from={{ query "(time() - 3600) * 1000" | first | value | printf "%.0f" }}&to=now'
           dashboard_url: 'http://127.0.0.1:3000/d/glassloop-pipeline'
           runbook_url: 'http://127.0.0.1:4319/runbook#glasslooppipelinefilling'
 
@@ -41,7 +41,7 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: 'Telemetry was dropped by the {{ $labels.source }}.'
-          runs_url: 'http://127.0.0.1:3000/d/glassloop-runs?from=now-1h&to=now'
+          runs_url: 'http://127.0.0.1:3000/d/glassloop-runs?from={{ query "(time() - 3600) * 1000" | first | value | printf "%.0f" }}&to=now'
           dashboard_url: 'http://127.0.0.1:3000/d/glassloop-pipeline'
           runbook_url: 'http://127.0.0.1:4319/runbook#glassloopdatadropped'
 
@@ -52,7 +52,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: 'A threshold is missing, so its rule cannot fire.'
-          runs_url: 'http://127.0.0.1:3000/d/glassloop-runs?from=now-1h&to=now'
+          runs_url: 'http://127.0.0.1:3000/d/glassloop-runs?from={{ query "(time() - 3600) * 1000" | first | value | printf "%.0f" }}&to=now'
           dashboard_url: 'http://127.0.0.1:3000/d/glassloop-pipeline'
           runbook_url: 'http://127.0.0.1:4319/runbook#glassloopthresholdsmissing'
 
@@ -63,7 +63,7 @@ groups:
         labels: { severity: none }
         annotations:
           summary: 'Record-only mode is on, and nobody is notified.'
-          runs_url: 'http://127.0.0.1:3000/d/glassloop-runs?from=now-1h&to=now'
+          runs_url: 'http://127.0.0.1:3000/d/glassloop-runs?from={{ query "(time() - 3600) * 1000" | first | value | printf "%.0f" }}&to=now'
           dashboard_url: 'http://127.0.0.1:3000/d/glassloop-pipeline'
           runbook_url: 'http://127.0.0.1:4319/runbook#glasslooprecordonly'
 
@@ -76,7 +76,7 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: '{{ $value | humanizePercentage }} of the calls from {{ $labels.service_name }} to {{ $labels.gen_ai_request_model }} fail.'
-          runs_url: 'http://127.0.0.1:3000/d/glassloop-runs?from=now-1h&to=now&var-sort=failed_calls&var-service={{ $labels.service_name | urlquery }}&var-agent={{ $labels.gen_ai_agent_name | urlquery }}&var-model={{ $labels.gen_ai_request_model | urlquery }}'
+          runs_url: 'http://127.0.0.1:3000/d/glassloop-runs?from={{ query "(time() - 3600) * 1000" | first | value | printf "%.0f" }}&to=now&var-sort=failed_calls&var-service={{ $labels.service_name | urlquery }}&var-agent={{ $labels.gen_ai_agent_name | urlquery }}&var-model={{ $labels.gen_ai_request_model | urlquery }}'
           runbook_url: 'http://127.0.0.1:4319/runbook#glassloopmodelproviderfailing'
 
       - alert: GlassloopAgentCrashed
@@ -86,7 +86,7 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: '{{ $labels.service_name }} crashed, or went silent in the middle of a run.'
-          runs_url: 'http://127.0.0.1:3000/d/glassloop-runs?from=now-1h&to=now&var-sort=start&var-service={{ $labels.service_name | urlquery }}&var-agent={{ $labels.gen_ai_agent_name | urlquery }}&var-status=abnormal'
+          runs_url: 'http://127.0.0.1:3000/d/glassloop-runs?from={{ query "(time() - 3600) * 1000" | first | value | printf "%.0f" }}&to=now&var-sort=start&var-service={{ $labels.service_name | urlquery }}&var-agent={{ $labels.gen_ai_agent_name | urlquery }}&var-status=abnormal'
           runbook_url: 'http://127.0.0.1:4319/runbook#glassloopagentcrashed'
 
   - name: glassloop-running
@@ -100,7 +100,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: 'P95 of the calls from {{ $labels.service_name }} to {{ $labels.gen_ai_request_model }} is {{ $value | printf "%.1f" }} s.'
-          runs_url: 'http://127.0.0.1:3000/d/glassloop-runs?from=now-1h&to=now&var-sort=duration&var-service={{ $labels.service_name | urlquery }}&var-agent={{ $labels.gen_ai_agent_name | urlquery }}&var-model={{ $labels.gen_ai_request_model | urlquery }}'
+          runs_url: 'http://127.0.0.1:3000/d/glassloop-runs?from={{ query "(time() - 3600) * 1000" | first | value | printf "%.0f" }}&to=now&var-sort=duration&var-service={{ $labels.service_name | urlquery }}&var-agent={{ $labels.gen_ai_agent_name | urlquery }}&var-model={{ $labels.gen_ai_request_model | urlquery }}'
           runbook_url: 'http://127.0.0.1:4319/runbook#glassloopmodelcallsslow'
 
       - alert: GlassloopRunsSlow
@@ -112,7 +112,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: 'P95 of the runs of {{ $labels.service_name }} is {{ $value | printf "%.1f" }} s.'
-          runs_url: 'http://127.0.0.1:3000/d/glassloop-runs?from=now-1h&to=now&var-sort=duration&var-service={{ $labels.service_name | urlquery }}&var-agent={{ $labels.gen_ai_agent_name | urlquery }}'
+          runs_url: 'http://127.0.0.1:3000/d/glassloop-runs?from={{ query "(time() - 3600) * 1000" | first | value | printf "%.0f" }}&to=now&var-sort=duration&var-service={{ $labels.service_name | urlquery }}&var-agent={{ $labels.gen_ai_agent_name | urlquery }}'
           runbook_url: 'http://127.0.0.1:4319/runbook#glasslooprunsslow'
 
       - alert: GlassloopToolFailing
@@ -124,7 +124,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: '{{ $value | humanizePercentage }} of the calls from {{ $labels.service_name }} to the tool {{ $labels.gen_ai_tool_name }} fail.'
-          runs_url: 'http://127.0.0.1:3000/d/glassloop-runs?from=now-1h&to=now&var-sort=failed_tool_calls&var-service={{ $labels.service_name | urlquery }}&var-agent={{ $labels.gen_ai_agent_name | urlquery }}&var-tool={{ $labels.gen_ai_tool_name | urlquery }}'
+          runs_url: 'http://127.0.0.1:3000/d/glassloop-runs?from={{ query "(time() - 3600) * 1000" | first | value | printf "%.0f" }}&to=now&var-sort=failed_tool_calls&var-service={{ $labels.service_name | urlquery }}&var-agent={{ $labels.gen_ai_agent_name | urlquery }}&var-tool={{ $labels.gen_ai_tool_name | urlquery }}'
           runbook_url: 'http://127.0.0.1:4319/runbook#glasslooptoolfailing'
 
       - alert: GlassloopRunRetryingTool
@@ -134,7 +134,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: 'A run of {{ $labels.service_name }} has retried tools {{ $value | printf "%.0f" }} times.'
-          runs_url: 'http://127.0.0.1:3000/d/glassloop-runs?from=now-1h&to=now&var-sort=tool_retries&var-service={{ $labels.service_name | urlquery }}&var-agent={{ $labels.gen_ai_agent_name | urlquery }}'
+          runs_url: 'http://127.0.0.1:3000/d/glassloop-runs?from={{ query "(time() - 3600) * 1000" | first | value | printf "%.0f" }}&to=now&var-sort=tool_retries&var-service={{ $labels.service_name | urlquery }}&var-agent={{ $labels.gen_ai_agent_name | urlquery }}'
           runbook_url: 'http://127.0.0.1:4319/runbook#glasslooprunretryingtool'
 
       - alert: GlassloopRunCallingManyTools
@@ -144,7 +144,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: 'A run of {{ $labels.service_name }} has made {{ $value | printf "%.0f" }} tool calls.'
-          runs_url: 'http://127.0.0.1:3000/d/glassloop-runs?from=now-1h&to=now&var-sort=tool_calls&var-service={{ $labels.service_name | urlquery }}&var-agent={{ $labels.gen_ai_agent_name | urlquery }}'
+          runs_url: 'http://127.0.0.1:3000/d/glassloop-runs?from={{ query "(time() - 3600) * 1000" | first | value | printf "%.0f" }}&to=now&var-sort=tool_calls&var-service={{ $labels.service_name | urlquery }}&var-agent={{ $labels.gen_ai_agent_name | urlquery }}'
           runbook_url: 'http://127.0.0.1:4319/runbook#glassloopruncallingmanytools'
 
       - alert: GlassloopRunUsingManyTokens
@@ -154,7 +154,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: 'A run of {{ $labels.service_name }} has used {{ $value | printf "%.0f" }} tokens.'
-          runs_url: 'http://127.0.0.1:3000/d/glassloop-runs?from=now-1h&to=now&var-sort=tokens&var-service={{ $labels.service_name | urlquery }}&var-agent={{ $labels.gen_ai_agent_name | urlquery }}'
+          runs_url: 'http://127.0.0.1:3000/d/glassloop-runs?from={{ query "(time() - 3600) * 1000" | first | value | printf "%.0f" }}&to=now&var-sort=tokens&var-service={{ $labels.service_name | urlquery }}&var-agent={{ $labels.gen_ai_agent_name | urlquery }}'
           runbook_url: 'http://127.0.0.1:4319/runbook#glasslooprunusingmanytokens'
 
       - alert: GlassloopRunsRetryingOneTool
@@ -164,7 +164,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: '{{ $value | printf "%.0f" }} runs of {{ $labels.service_name }} in a row have retried {{ $labels.gen_ai_tool_name }}.'
-          runs_url: 'http://127.0.0.1:3000/d/glassloop-runs?from=now-1h&to=now&var-sort=start&var-service={{ $labels.service_name | urlquery }}&var-agent={{ $labels.gen_ai_agent_name | urlquery }}&var-tool={{ $labels.gen_ai_tool_name | urlquery }}'
+          runs_url: 'http://127.0.0.1:3000/d/glassloop-runs?from={{ query "(time() - 3600) * 1000" | first | value | printf "%.0f" }}&to=now&var-sort=start&var-service={{ $labels.service_name | urlquery }}&var-agent={{ $labels.gen_ai_agent_name | urlquery }}&var-tool={{ $labels.gen_ai_tool_name | urlquery }}'
           runbook_url: 'http://127.0.0.1:4319/runbook#glasslooprunsretryingonetool'
 
   - name: glassloop-cost
@@ -188,7 +188,7 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: 'A run of {{ $labels.service_name }} has cost {{ $value | printf "%.1f" }} times the mean.'
-          runs_url: 'http://127.0.0.1:3000/d/glassloop-runs?from=now-1h&to=now&var-sort=cost&var-service={{ $labels.service_name | urlquery }}&var-agent={{ $labels.gen_ai_agent_name | urlquery }}'
+          runs_url: 'http://127.0.0.1:3000/d/glassloop-runs?from={{ query "(time() - 3600) * 1000" | first | value | printf "%.0f" }}&to=now&var-sort=cost&var-service={{ $labels.service_name | urlquery }}&var-agent={{ $labels.gen_ai_agent_name | urlquery }}'
           runbook_url: 'http://127.0.0.1:4319/runbook#glassloopruncostly'
 
       - alert: GlassloopSpendHigh
@@ -208,7 +208,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: '{{ $labels.service_name }} is spending {{ $value | printf "%.1f" }} times as much as at this hour of the last seven days.'
-          runs_url: 'http://127.0.0.1:3000/d/glassloop-runs?from=now-1h&to=now&var-sort=cost&var-service={{ $labels.service_name | urlquery }}&var-agent={{ $labels.gen_ai_agent_name | urlquery }}'
+          runs_url: 'http://127.0.0.1:3000/d/glassloop-runs?from={{ query "(time() - 3600) * 1000" | first | value | printf "%.0f" }}&to=now&var-sort=cost&var-service={{ $labels.service_name | urlquery }}&var-agent={{ $labels.gen_ai_agent_name | urlquery }}'
           runbook_url: 'http://127.0.0.1:4319/runbook#glassloopspendhigh'
 
       - alert: GlassloopTokensPerRunHigh
@@ -228,7 +228,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: 'Runs of {{ $labels.service_name }} use {{ $value | printf "%.1f" }} times the tokens that they did at this hour of the last seven days.'
-          runs_url: 'http://127.0.0.1:3000/d/glassloop-runs?from=now-1h&to=now&var-sort=tokens&var-service={{ $labels.service_name | urlquery }}&var-agent={{ $labels.gen_ai_agent_name | urlquery }}'
+          runs_url: 'http://127.0.0.1:3000/d/glassloop-runs?from={{ query "(time() - 3600) * 1000" | first | value | printf "%.0f" }}&to=now&var-sort=tokens&var-service={{ $labels.service_name | urlquery }}&var-agent={{ $labels.gen_ai_agent_name | urlquery }}'
           runbook_url: 'http://127.0.0.1:4319/runbook#glasslooptokensperrunhigh'
 
   - name: glassloop-quality
@@ -243,7 +243,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: 'The judge gives {{ $labels.service_name }} a mean of {{ $value | printf "%.1f" }} out of 5.'
-          runs_url: 'http://127.0.0.1:3000/d/glassloop-runs?from=now-1h&to=now&var-sort=start&var-service={{ $labels.service_name | urlquery }}&var-agent={{ $labels.gen_ai_agent_name | urlquery }}'
+          runs_url: 'http://127.0.0.1:3000/d/glassloop-runs?from={{ query "(time() - 3600) * 1000" | first | value | printf "%.0f" }}&to=now&var-sort=start&var-service={{ $labels.service_name | urlquery }}&var-agent={{ $labels.gen_ai_agent_name | urlquery }}'
           runbook_url: 'http://127.0.0.1:4319/runbook#glassloopjudgescorelow'
 
       - alert: GlassloopNegativeFeedbackRising
@@ -259,7 +259,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: 'The share of negative feedback on {{ $labels.service_name }} is {{ $value | printf "%.1f" }} times that of the last week.'
-          runs_url: 'http://127.0.0.1:3000/d/glassloop-runs?from=now-1h&to=now&var-sort=start&var-service={{ $labels.service_name | urlquery }}&var-agent={{ $labels.gen_ai_agent_name | urlquery }}'
+          runs_url: 'http://127.0.0.1:3000/d/glassloop-runs?from={{ query "(time() - 3600) * 1000" | first | value | printf "%.0f" }}&to=now&var-sort=start&var-service={{ $labels.service_name | urlquery }}&var-agent={{ $labels.gen_ai_agent_name | urlquery }}'
           runbook_url: 'http://127.0.0.1:4319/runbook#glassloopnegativefeedbackrising'
 
       - alert: GlassloopTokensWasted
@@ -272,5 +272,5 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: '{{ $value | humanizePercentage }} of the input of {{ $labels.service_name }} is wasted.'
-          runs_url: 'http://127.0.0.1:3000/d/glassloop-runs?from=now-1h&to=now&var-sort=tokens&var-service={{ $labels.service_name | urlquery }}&var-agent={{ $labels.gen_ai_agent_name | urlquery }}'
+          runs_url: 'http://127.0.0.1:3000/d/glassloop-runs?from={{ query "(time() - 3600) * 1000" | first | value | printf "%.0f" }}&to=now&var-sort=tokens&var-service={{ $labels.service_name | urlquery }}&var-agent={{ $labels.gen_ai_agent_name | urlquery }}'
           runbook_url: 'http://127.0.0.1:4319/runbook#glasslooptokenswasted'

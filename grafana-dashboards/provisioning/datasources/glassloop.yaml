@@ -16,7 +16,7 @@ datasources:
         - name: trace_id
           datasourceUid: glassloop-tempo
         - name: trace_id
-          url: /d/glassloop-runs?var-run=$${__value.raw}
+          url: /d/glassloop-runs?var-run=$${__value.raw}&var-call=
           urlDisplayLabel: Trace and prompts
 
   - name: Alertmanager
