@@ -1,5 +1,6 @@
 """The commands. Each imports what it needs itself, so that `glassloop run` starts quickly."""
 
+import io
 import sys
 from pathlib import Path
 from typing import Annotated, Literal
@@ -200,6 +201,9 @@ def calibrate(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A prompt may hold characters that the terminal's encoding lacks.
+        sys.stdout.reconfigure(errors="replace")
     try:
         app(prog_name="glassloop")
     except (CommandError, SettingsError, OSError) as error:

@@ -97,7 +97,7 @@ def load_settings() -> Settings:
     try:
         document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
         _check_prices(document.get("prices"))
-        return msgspec.convert(document, Settings)
+        return msgspec.convert(document, Settings, strict=False)
     except OSError as error:
         raise SettingsError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError:
@@ -110,7 +110,7 @@ def _check_prices(prices: object) -> None:
     """One by one, because msgspec's own message does not say which model is at fault."""
     for model, price in prices.items() if isinstance(prices, dict) else ():
         try:
-            msgspec.convert(price, ModelPrices)
+            msgspec.convert(price, ModelPrices, strict=False)
         except msgspec.ValidationError as error:
             hint = "; a name with a dot in it needs quotes" if "unknown field" in str(error) else ""
             raise msgspec.ValidationError(f"the prices of {model!r}: {error}{hint}") from None
