@@ -13,7 +13,7 @@ settings.load_profile("quick")
 
 for name in [name for name in os.environ if name.startswith(("OTEL_", "GLASSLOOP_", "OPENAI_", "ANTHROPIC_"))]:
     del os.environ[name]
-os.environ |= {"GLASSLOOP_STRICT": "1", "NO_PROXY": "127.0.0.1"}
+os.environ |= {"GLASSLOOP_STRICT": "1", "AWS_EC2_METADATA_DISABLED": "true", "NO_PROXY": "127.0.0.1"}
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ ORDER BY retries DESC LIMIT 100"""
 
 _CUT_OFF = f"""SELECT run_id AS run, call_number AS call, model, attributes['gen_ai.response.finish_reasons'] AS reason
 FROM {chosen_spans("model")}
-  AND multiSearchAny(reason, ['length', 'max_tokens', 'content_filter', 'refusal'])
+  AND multiSearchAny(lower(reason), ['length', 'max_tokens', 'content_filter', 'refusal', 'safety', 'guardrail'])
 ORDER BY start DESC LIMIT 100"""
 
 _BY_VERSION = f"""SELECT service, version, count() AS runs, avg(status IN ('failed', 'abandoned')) AS `share failed`,

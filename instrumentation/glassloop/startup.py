@@ -27,7 +27,7 @@ def instrument(*, subprocesses: bool = True) -> None:
         atexit.register(_on_exit)
         from wrapt import register_post_import_hook
 
-        for package in ("httpx", "httpx2"):
+        for package in ("httpx", "httpx2", "aiohttp", "botocore.endpoint"):
             register_post_import_hook(_watch, package)
 
 
@@ -65,11 +65,11 @@ def _on_exit() -> None:
         watcher.on_exit()
 
 
-def _watch(httpx: ModuleType) -> None:
-    # This runs inside the agent's own `import httpx`, which must succeed even if our install is broken.
+def _watch(client: ModuleType) -> None:
+    # This runs inside the agent's own import of a client, which must succeed even if our install is broken.
     try:
         from glassloop import watcher
     except Exception as error:
         print(f"glassloop: not watching, because it failed to load: {error!r}", file=sys.stderr)
     else:
-        watcher.watch(httpx)
+        watcher.watch(client)

@@ -19,9 +19,10 @@ from glassloop.export.exporter import Exporter
 from glassloop.export.resource import describe_process
 from glassloop.export.tally import DIRECTORY_VARIABLE
 from glassloop.pipeline.pipeline import Pipeline
-from glassloop.transports import httpx_hook
+from glassloop.transports import aiohttp_hook, botocore_hook, httpx_hook
 
 _FORK_WAIT_SECONDS = 3.0
+_HOOKS = {"aiohttp": aiohttp_hook.patch, "botocore.endpoint": botocore_hook.patch}
 _Setting = TypeVar("_Setting")
 
 
@@ -108,9 +109,9 @@ def current() -> Watcher:
     return _watcher
 
 
-def watch(httpx: ModuleType) -> None:
-    with contained(f"patching {httpx.__name__}"):
-        httpx_hook.patch(httpx, lambda: current().pipeline)
+def watch(client: ModuleType) -> None:
+    with contained(f"patching {client.__name__}"):
+        _HOOKS.get(client.__name__, httpx_hook.patch)(client, lambda: current().pipeline)
 
 
 def _close(interruption: RunStatus | None, error_type: str = "") -> None:

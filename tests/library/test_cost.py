@@ -20,7 +20,7 @@ OWN = {"house-*": ModelPrices(2, 10, cache_read=0.2, cache_write=2.5, cache_writ
 
 
 def cost(model, url=CHAT_URL, tier="", prices=OWN, **usage):
-    return Bill(Usage(**usage), (model,), url, tier, int(WHEN.timestamp() * 1e9), prices).cost
+    return Bill(Usage(**usage), (model,), "", url, tier, int(WHEN.timestamp() * 1e9), prices).cost
 
 
 def test_cache_reads_and_each_kind_of_write_are_priced_apart():
@@ -104,3 +104,11 @@ def test_an_unknown_model_is_unpriced_and_never_free(watch):
     assert (call["glassloop.cost.unpriced"], call["glassloop.cost.total"]) == (True, None)
     assert display.cost(run["glassloop.run.cost"], run["glassloop.run.unpriced_calls"]) == "unpriced"
     assert display.cost(1.5, unpriced_calls=1, estimated_calls=1) == "~$1.50 + unpriced"
+
+
+def test_openrouter_says_what_it_charged_and_ollama_has_no_list_price(watch):
+    reply = wire.chat(Turn("Hi"), {"model": "gpt-4o"})
+    reply["usage"]["cost"] = 0.5
+    for host in ("https://openrouter.ai/api", "http://127.0.0.1:1", "http://127.0.0.1:11434"):
+        exchange([user(host)], reply, f"{host}/v1/chat/completions")
+    assert [call["glassloop.cost.total"] for call in watch.so_far().calls] == [0.5, pytest.approx(0.00045), None]

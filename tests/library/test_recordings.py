@@ -6,8 +6,8 @@ import random
 import pytest
 
 from glassloop.dialects import DIALECTS
-from tests.support.shared import RECORDINGS, needs_shared
-from tests.support.watch import Watch, play
+from tests.support.shared import RECORDINGS, needs_shared, play_recorded
+from tests.support.watch import Watch
 
 pytestmark = needs_shared
 
@@ -26,9 +26,7 @@ def play_recording(path, how="whole"):
     exchanges = json.loads(path.read_text("utf-8"))["exchanges"]
     for item in exchanges:
         body = item["response_body"].encode()
-        response = play(
-            item["url"], item["request_body"].encode(), cut(body, how), item["status"], item["content_type"]
-        )
+        response = play_recorded(item, cut(body, how))
         assert response.content == body
     return exchanges, watch.at_exit()
 
@@ -65,9 +63,9 @@ def test_a_recording_gives_its_expected_figures(path, how):
 
 def carries_history(request):
     """Judged from the raw JSON, apart from the code under test."""
-    items = request.get("messages") or request.get("input")
+    items = request.get("messages") or request.get("input") or request.get("contents")
     items = [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []
-    repeats = any(item.get("role") == "assistant" or item.get("type") == "function_call" for item in items)
+    repeats = any(item.get("role") in ("assistant", "model") or item.get("type") == "function_call" for item in items)
     return repeats or "previous_response_id" in request or "conversation" in request
 
 

@@ -224,3 +224,23 @@ def test_bad_settings_stop_run_but_never_an_agent_that_is_going(exporting, sink)
     assert sink.batches == []
     assert "unknown field `idle`" in exporting.run(*agent).stderr
     assert len(sink.calls) == 2
+
+
+def test_clients_other_than_httpx_are_hooked_as_they_are_imported(exporting, sink, model):
+    model.script = lambda request: Turn("Sunny.")
+    code = f"""
+        import aiohttp, asyncio, botocore.session
+
+        keys = {{"aws_access_key_id": "id", "aws_secret_access_key": "secret"}}
+        url = "{model.url}"
+        client = botocore.session.Session().create_client("bedrock-runtime", "us-east-1", endpoint_url=url, **keys)
+        client.converse(modelId="m", messages=[])
+
+        async def main():
+            async with aiohttp.request("POST", url + "/models/m:generateContent", json={{"contents": []}}) as reply:
+                await reply.json()
+
+        asyncio.run(main())
+    """
+    exporting.glassloop("run", *exporting.agent(code))
+    assert [call["glassloop.dialect"] for call in sink.calls] == ["bedrock.converse", "gemini"]

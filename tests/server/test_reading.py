@@ -9,7 +9,7 @@ import pytest
 
 from glassloop.core.records import MessageRecord
 from glassloop_server.store.engine import StoreError, connect_embedded, migrate
-from tests.support.shared import RECORDINGS, calls_of, needs_shared, play_call, trajectories
+from tests.support.shared import RECORDINGS, calls_of, needs_shared, play_call, play_recorded, trajectories
 from tests.support.watch import CHAT_URL, Watch, chat, exchange, play, result, user
 from tests.support.wire import Turn
 
@@ -40,8 +40,7 @@ def test_every_recorded_request_comes_back_equal(server, watch):
     sent = []
     for path in RECORDINGS:
         for item in json.loads(path.read_text("utf-8"))["exchanges"]:
-            body = [item["response_body"].encode()]
-            play(item["url"], item["request_body"].encode(), body, item["status"], item["content_type"])
+            play_recorded(item, [item["response_body"].encode()])
             sent.append(json.loads(item["request_body"]))
     assert stored_contexts(server, watch.at_exit()) == sent
 
@@ -137,6 +136,25 @@ def test_runs_are_filtered_sorted_and_paged(server):
     assert inputs(sort="cost", order="asc", limit=3, page=2) == ["300"]
     assert inputs(status="failed") == inputs(model="other") == ["0"]
     assert server.http.get("/api/runs", params={"sort": "id; DROP TABLE spans"}).status_code == 400
+
+
+@pytest.mark.parametrize("start", ["seen", "seen by another process", "not seen"])
+def test_a_call_that_names_a_previous_response_shows_the_history_that_it_stood_on(server, watch, machine, start):
+    url, first, second = "https://api.openai.com/v1/responses", os.urandom(4).hex(), os.urandom(4).hex()
+    if start != "not seen":
+        exchange("My name is Ada.", Turn("Hello, Ada.", id=first), url, instructions="Not carried over.")
+    if start == "seen by another process":
+        server.store(watch.at_exit())
+        watch = Watch()
+    exchange([user("I like tea.")], Turn("Noted.", id=second), url, previous_response_id=first)
+    exchange("Who am I?", Turn("Ada."), url, previous_response_id=second)
+    run = server.store(watch.at_exit())
+
+    machine.environment["GLASSLOOP_SERVER"] = server.url
+    history = [(m["role"], *(part["text"] for part in m["parts"])) for m in machine.json("context", run, "--inherited")]
+    opening = [("missing",)] if start == "not seen" else [("user", "My name is Ada."), ("assistant", "Hello, Ada.")]
+    assert history == [*opening, ("user", "I like tea."), ("assistant", "Noted.")]
+    assert "I like tea." in server.http.get(f"/runs/{run}").text
 
 
 def test_a_prefix_must_be_unique(server, watch):

@@ -48,10 +48,11 @@ class ScriptedModel(Loopback):
 
     def handle(self, http):
         self.received.append(Received(http.command, http.path, dict(http.headers), http.body))
-        render = wire.BY_PATH.get(http.path.partition("?")[0].rpartition("/")[2])
-        if render is None:
-            return http.reply(404 if "missing" in http.path else 200, b"sunny")
-        request = json.loads(http.body)
+        path = http.path.partition("?")[0]
+        if wire.route(path) is None:
+            return http.reply(404 if "missing" in path else 200, b"sunny")
+        render, stream_type, frame = wire.route(path)
+        request = json.loads(http.body) | ({"stream": True} if "stream" in path else {})
         turn = self.script(request) if callable(self.script) else self.script.pop(0)
         if isinstance(turn, Refusal):
             body = json.dumps({"error": {"message": turn.message, "code": turn.code}}).encode()
@@ -59,20 +60,20 @@ class ScriptedModel(Loopback):
         self.closing.wait(turn.delay)
         reply = render(turn, request)
         if isinstance(reply, list) and not self.encoding:
-            return self._stream(http, reply, turn)
-        body = b"".join(map(wire.sse, reply)) if isinstance(reply, list) else json.dumps(reply).encode()
-        headers = {"content-type": "text/event-stream" if isinstance(reply, list) else "application/json"}
+            return self._stream(http, stream_type, list(map(frame, reply)), turn)
+        body = b"".join(map(frame, reply)) if isinstance(reply, list) else json.dumps(reply).encode()
+        headers = {"content-type": stream_type if isinstance(reply, list) else "application/json"}
         if self.encoding:
             body = {"gzip": gzip.compress, "br": brotli.compress}[self.encoding](body)
             headers["content-encoding"] = self.encoding
         return http.reply(200, body, headers)
 
-    def _stream(self, http, events, turn):
+    def _stream(self, http, content_type, chunks, turn):
         http.send_response(200)
-        http.send_header("content-type", "text/event-stream")
+        http.send_header("content-type", content_type)
         http.send_header("transfer-encoding", "chunked")
         http.end_headers()
-        for chunk in map(wire.sse, events[: turn.stall_after]):
+        for chunk in chunks[: turn.stall_after]:
             http.wfile.write(b"%x\r\n%b\r\n" % (len(chunk), chunk))
         if turn.stall_after is None:
             http.wfile.write(b"0\r\n\r\n")

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 from types import SimpleNamespace
 
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
@@ -101,7 +102,8 @@ class Telemetry:
         return next(m for m in self.messages if (m["glassloop.book.id"], m["glassloop.message.number"]) == wanted)
 
     def body(self, span, attribute):
-        return json.loads(self.message(span, span[attribute]).body)
+        body = self.message(span, span[attribute]).body
+        return json.loads(re.sub("\x01([0-9]+)\x01", lambda blob: self.message(span, int(blob[1])).body, body))
 
     def context(self, call):
         return [self.message(call, number) for number in from_ranges(call["glassloop.call.context"])]

@@ -7,13 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.watch import exchange
+from tests.support.watch import exchange, play
 
 SHARED = Path(__file__).parents[3] / "shared"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the recorded traffic is not here")
 
-_APIS = ("openai-chat", "openai-responses", "openai-compatible", "azure-openai", "embeddings", "anthropic")
-RECORDINGS = sorted(path for api in _APIS for path in (SHARED / "recordings" / api).glob("*.json"))
+RECORDINGS = sorted((SHARED / "recordings").glob("*/*.json"))
 
 
 @cache
@@ -46,3 +45,9 @@ def play_call(name, context, reply, **request):
     usage = {"prompt_tokens": 1000, "completion_tokens": 50}
     choice = {"index": 0, "message": reply, "finish_reason": reason}
     exchange(context, {"id": name, "model": "gpt-4o", "choices": [choice], "usage": usage}, **request)
+
+
+def play_recorded(item, chunks):
+    """The recordings lack headers. This one keeps a repeat of a failed request a call of its own."""
+    first_attempt = {"x-stainless-retry-count": "0"}
+    return play(item["url"], item["request_body"].encode(), chunks, item["status"], item["content_type"], first_attempt)

@@ -2,6 +2,8 @@
 
 import json
 
+import aiohttp
+import botocore.endpoint
 import httpx
 import httpx2
 
@@ -10,7 +12,7 @@ from glassloop.core.settings import Settings
 from glassloop.export.otlp import Encoder
 from glassloop.export.resource import describe_process
 from glassloop.pipeline.pipeline import Pipeline
-from glassloop.transports import httpx_hook
+from glassloop.transports import aiohttp_hook, botocore_hook, httpx_hook
 from tests.support import wire
 from tests.support.otlp import Telemetry
 
@@ -33,8 +35,9 @@ class Watch:
             whole_messages=content not in ("DEFAULT", "NO_CONTENT"),
         )
         Watch.current = self
-        for module in (httpx, httpx2):
-            httpx_hook.patch(module, lambda: Watch.current.pipeline)
+        hooks = {httpx: httpx_hook, httpx2: httpx_hook, aiohttp: aiohttp_hook, botocore.endpoint: botocore_hook}
+        for module, hook in hooks.items():
+            hook.patch(module, lambda: Watch.current.pipeline)
 
     def _take(self, record):
         accepted = self.accepts(record)

@@ -1,6 +1,10 @@
 """A model's turn, written out in each provider's format, whole or as a stream."""
 
+import base64
 import json
+import re
+import struct
+import zlib
 from dataclasses import dataclass, field
 
 
@@ -116,6 +120,75 @@ def anthropic(turn, request):
     return [*events, {"type": "message_stop"}]
 
 
+def gemini(turn, request):
+    calls = [
+        {"functionCall": {"name": name, "args": values}, "thoughtSignature": "c2ln"} for name, values in turn.tools
+    ]
+    usage = {
+        "promptTokenCount": turn.input_tokens,
+        "cachedContentTokenCount": turn.cached_tokens,
+        "candidatesTokenCount": turn.output_tokens - 5,
+        "thoughtsTokenCount": 5,
+    }
+
+    def chunk(parts, **ending):
+        candidate = {"content": {"role": "model", "parts": parts}, **ending}
+        figures = usage if ending else {"promptTokenCount": turn.input_tokens}
+        return {"candidates": [candidate], "usageMetadata": figures, "modelVersion": "gemini-2.5-flash"}
+
+    if not request.get("stream"):
+        return chunk([{"text": turn.text}] * bool(turn.text) + calls, finishReason="STOP")
+    texts = [chunk([{"text": piece}]) for piece in halves(turn.text) if piece]
+    return [*texts, chunk(calls or [{"text": ""}], finishReason="STOP")]
+
+
+def bedrock(turn, request):
+    calls = [{"toolUseId": call_id(i), "name": name, "input": values} for i, (name, values) in enumerate(turn.tools)]
+    stop = {"stopReason": "tool_use" if calls else "end_turn"}
+    usage = {"inputTokens": turn.input_tokens - turn.cached_tokens, "cacheReadInputTokens": turn.cached_tokens}
+    figures = {"usage": usage | {"outputTokens": turn.output_tokens}}
+    if not request.get("stream"):
+        content = [{"text": turn.text}] * bool(turn.text) + [{"toolUse": call} for call in calls]
+        return {"output": {"message": {"role": "assistant", "content": content}}, **stop, **figures}
+    events = [{"contentBlockDelta": {"contentBlockIndex": 0, "delta": {"text": p}}} for p in halves(turn.text) if p]
+    for index, call in enumerate(calls, 1):
+        pieces = halves(json.dumps(call.pop("input")))
+        events.append({"contentBlockStart": {"contentBlockIndex": index, "start": {"toolUse": call}}})
+        events += [
+            {"contentBlockDelta": {"contentBlockIndex": index, "delta": {"toolUse": {"input": p}}}} for p in pieces
+        ]
+    return [*events, {"messageStop": stop}, {"metadata": figures}]
+
+
+def anthropic_on_bedrock(turn, request):
+    reply = anthropic(turn, request)
+    if isinstance(reply, dict):
+        return reply
+    return [{"chunk": {"bytes": base64.b64encode(json.dumps(event).encode()).decode()}} for event in reply]
+
+
+def ollama(turn, request):
+    calls = [{"function": {"name": name, "arguments": values}} for name, values in turn.tools]
+    done = {
+        "done": True,
+        "done_reason": "stop",
+        "prompt_eval_count": turn.input_tokens,
+        "eval_count": turn.output_tokens,
+    }
+
+    def chunk(text, **message):
+        said = (
+            {"message": {"role": "assistant", "content": text, **message}}
+            if "messages" in request
+            else {"response": text}
+        )
+        return {"model": request["model"], "done": False, **said}
+
+    if not request.get("stream"):
+        return chunk(turn.text, tool_calls=calls) | done
+    return [*map(chunk, halves(turn.text)), *(chunk("", tool_calls=[call]) for call in calls), chunk("") | done]
+
+
 def embeddings(turn, request):
     data = [{"object": "embedding", "index": 0, "embedding": [0.25] * 8}]
     return {"object": "list", "model": request["model"], "data": data, "usage": {"prompt_tokens": turn.input_tokens}}
@@ -129,3 +202,31 @@ def sse(event):
         return f"data: {event}\n\n".encode()
     name = f"event: {event['type']}\n" if "type" in event else ""
     return f"{name}data: {json.dumps(event)}\n\n".encode()
+
+
+def aws_frame(event):
+    ((name, payload),) = event.items()
+    kind = "exception" if name.endswith("Exception") else "event"
+    pairs = {f":{kind}-type": name, ":content-type": "application/json", ":message-type": kind}
+    headers = b"".join(b"%c%b\x07\x00%c%b" % (len(k), k.encode(), len(v), v.encode()) for k, v in pairs.items())
+    body = json.dumps(payload).encode()
+    lengths = struct.pack(">II", 16 + len(headers) + len(body), len(headers))
+    frame = lengths + struct.pack(">I", zlib.crc32(lengths)) + headers + body
+    return frame + struct.pack(">I", zlib.crc32(frame))
+
+
+SSE = ("text/event-stream", sse)
+AWS = ("application/vnd.amazon.eventstream", aws_frame)
+NDJSON = ("application/x-ndjson", lambda event: json.dumps(event).encode() + b"\n")
+ROUTES = {
+    **{f"/{name}$": (render, *SSE) for name, render in BY_PATH.items()},
+    "enerateContent$": (gemini, *SSE),
+    "/converse": (bedrock, *AWS),
+    "/invoke": (anthropic_on_bedrock, *AWS),
+    "/api/(chat|generate)$": (ollama, *NDJSON),
+}
+
+
+def route(path):
+    """How to render a turn, and a stream's content type and framing."""
+    return next((found for pattern, found in ROUTES.items() if re.search(pattern, path)), None)

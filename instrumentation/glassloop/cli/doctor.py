@@ -63,7 +63,7 @@ def _python() -> Finding:
         return "warning", f"{python} lacks glassloop. If your agent uses it, run: {install_command(python)}"
     if found.stdout.strip() != VERSION:
         return "warning", f"{python} has glassloop {found.stdout.strip()}, and this command is {VERSION}"
-    return "ok", f"{python} has glassloop {VERSION}; it sees calls made through httpx and httpx2"
+    return "ok", f"{python} has glassloop {VERSION}"
 
 
 def _settings() -> Finding:

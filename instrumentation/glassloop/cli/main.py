@@ -88,18 +88,21 @@ def context(
     reference: RunReference = "last",
     call: Annotated[int | None, Option(help="Counted from 1. The last, if not given.")] = None,
     diff: Annotated[bool, Option("--diff", help="Only what changed since the call before.")] = False,
+    inherited: Annotated[
+        bool, Option("--inherited", help="The history that the provider added, if the request only names it.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Print the JSON of the request that a model call sent."""
     from glassloop.cli import output
     from glassloop.cli.client import Api
 
-    response = Api().get("runs", reference, "diff" if diff else "context", call=call)
+    response = Api().get("runs", reference, "diff" if diff else "inherited" if inherited else "context", call=call)
     if diff and not as_json:
         output.print_diff(response.json())
         return
     output.print_json(response.content)
-    if missing := response.json().get("glassloop.missing"):
+    if not inherited and (missing := response.json().get("glassloop.missing")):
         raise CommandError(f"this context is incomplete: messages {missing} were dropped, or have not arrived")
 
 

@@ -52,6 +52,8 @@ class Usage(Struct, frozen=True, kw_only=True):
     audio_input: int | None = None
     audio_output: int | None = None
     web_searches: int | None = None
+    # What the host says that it charged, in a unit of its own choosing.
+    charged: float | None = None
     estimated: bool = False
 
 

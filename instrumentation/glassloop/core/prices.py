@@ -10,6 +10,7 @@ from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from glassloop.core.calls import Usage
 from glassloop.core.settings import ModelPrices, Price
@@ -39,6 +40,7 @@ class Bill:
     usage: Usage
     # As the reply names it, then as the request does.
     models: tuple[str, ...]
+    provider: str
     url: str
     service_tier: str
     time: int
@@ -47,8 +49,15 @@ class Bill:
     @cached_property
     def cost(self) -> Cost | None:
         """None if the model has no known price."""
-        price = self._own_price() or self._listed_price()
-        return None if price is None else _itemise(price, self.usage)
+        if own := self._own_price():
+            return _itemise(own, self.usage)
+        # Ollama's models share their names with hosted ones, and not their prices.
+        listed = None if self.provider == "ollama" else self._listed_price()
+        cost = None if listed is None else _itemise(listed, self.usage)
+        if self.provider == "openrouter" and self.usage.charged is not None:
+            # Its price depends on the route that it chose, and it says what that came to.
+            return replace(cost or Cost(0, 0, 0, 0, 0, 0), total=self.usage.charged)
+        return cost
 
     def _own_price(self) -> "ModelPrice | None":
         names = [model for model in self.models if model in self.own_prices] or [

@@ -65,6 +65,7 @@ class CallRecord(SpanRecord, frozen=True, kw_only=True):
     parameters: dict[str, Any]
     output_type: str
     previous_response_id: str
+    history_at_provider: bool
     follows: Link | None
     attempts: tuple[Attempt, ...]
     outcome: Outcome

@@ -6,7 +6,16 @@ from glassloop.core import jsonio
 from glassloop.core.calls import Entry, Failure, Reply, Request
 from glassloop.core.jsonio import Encoded, Object
 from glassloop.core.messages import Message, Text
-from glassloop.dialects import anthropic, common, openai_chat, openai_embeddings, openai_responses
+from glassloop.dialects import (
+    anthropic,
+    bedrock,
+    common,
+    gemini,
+    ollama,
+    openai_chat,
+    openai_embeddings,
+    openai_responses,
+)
 
 
 class Dialect(Protocol):
@@ -28,7 +37,7 @@ class Dialect(Protocol):
         """Assemble the reply from the events that arrived, which may not be all of them."""
 
 
-_ALL: tuple[Dialect, ...] = (openai_chat, openai_responses, anthropic, openai_embeddings)
+_ALL: tuple[Dialect, ...] = (openai_chat, openai_responses, anthropic, openai_embeddings, gemini, bedrock, ollama)
 DIALECTS = {dialect.NAME: dialect for dialect in _ALL}
 
 

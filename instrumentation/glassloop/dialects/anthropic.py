@@ -2,18 +2,19 @@
 
 import re
 from typing import Any
-from urllib.parse import unquote
 
 from glassloop.core.calls import Reply, Request, Usage
 from glassloop.core.jsonio import Encoded, Object, array, as_text, count, loads_or_text, obj, objects, string
 from glassloop.core.messages import Message, Part, ToolCall, ToolResult
 from glassloop.dialects import common
-from glassloop.dialects.sse import decode_events
+from glassloop.dialects.streams import decode_events
 
 NAME = "anthropic.messages"
 PROVIDER = "anthropic"
 
-_MODEL_IN_PATH = re.compile(r"/anthropic/models/(.+):(?:rawPredict|streamRawPredict)$|/model/(.+)/invoke$")
+_MODEL_IN_PATH = re.compile(
+    r"/anthropic/models/(.+):(?:rawPredict|streamRawPredict)$|/model/(.+)/invoke(?:-with-response-stream)?$"
+)
 
 
 def serves(path: str) -> bool:
@@ -29,11 +30,11 @@ def read_request(path: str, fields: dict[str, Encoded]) -> Request | None:
     return Request(
         dialect=NAME,
         operation="chat",
-        model=unquote(in_path[1] or in_path[2]) if in_path else body.model(path),
-        streamed=body.values.get("stream") is True,
+        model=(in_path[1] or in_path[2]) if in_path else body.model(path),
+        streamed=body.values.get("stream") is True or path.endswith("-stream"),
         setup=body.setup,
         history=body.history,
-        parameters=body.parameters(**{"reasoning.level": string(output.get("effort"))}),
+        parameters=common.read_parameters(body.values, string(output.get("effort"))),
         output_type=common.output_type(output.get("format") or body.values.get("output_format")),
         user=body.user(),
         forces_tool=body.forces_tool(),
@@ -47,8 +48,7 @@ def read_message(slot: str, value: Any) -> Message:
         return Message("system", tuple(common.content_parts(value)))
     content = obj(value).get("content")
     parts = [_part(block) for block in objects(content)] or common.content_parts(content)
-    only_results = bool(parts) and all(isinstance(part, ToolResult) for part in parts)
-    return Message("tool" if only_results else common.role_of(obj(value)), tuple(parts))
+    return common.user_or_tool_message(common.role_of(obj(value)), parts)
 
 
 def _part(block: Object) -> Part:
@@ -118,8 +118,8 @@ def read_stream(events: list[bytes]) -> Reply:
                 complete = True
             case "message_stop":
                 complete = True
-            case "error":
-                body["error"] = event.get("error")
+            case _ if "error" in event:
+                body["error"] = event["error"]
     for block in blocks.values():
         if arguments := string(block.pop("partial_json", None)):
             block["input"] = loads_or_text(arguments)

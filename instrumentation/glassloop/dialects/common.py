@@ -3,23 +3,38 @@
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
-from urllib.parse import unquote
 
 from glassloop.core import jsonio
 from glassloop.core.calls import Entry, Failure
 from glassloop.core.jsonio import Encoded, Object, as_text, obj, objects, string
-from glassloop.core.messages import Message, Opaque, Part, Reasoning, Refusal, Text, ToolDefinition
+from glassloop.core.messages import Message, Opaque, Part, Reasoning, Refusal, Text, ToolDefinition, ToolResult
 
 _ERROR_CODE = re.compile(r"[A-Za-z][\w.\-]{0,63}")
+# The conventions' name for each provider's spelling, in lower case and without underscores.
+_PARAMETERS = {
+    **dict.fromkeys(("maxtokens", "maxcompletiontokens", "maxoutputtokens", "numpredict"), "max_tokens"),
+    **dict.fromkeys(("n", "candidatecount"), "choice.count"),
+    **dict.fromkeys(("stop", "stopsequences"), "stop_sequences"),
+    **{
+        name.replace("_", ""): name
+        for name in ("seed", "temperature", "top_p", "top_k", "frequency_penalty", "presence_penalty")
+    },
+}
 _DEPLOYMENT = re.compile(r"/deployments/([^/]+)/")
 
 
 class Body:
     """A request's body, cut into the entries that tend to be sent again. Only the rest is decoded."""
 
-    def __init__(self, fields: Mapping[str, Encoded], history_slot: str, prompt_slots: Sequence[str] = ()):
+    def __init__(
+        self,
+        fields: Mapping[str, Encoded],
+        history_slot: str,
+        prompt_slots: Sequence[str] = (),
+        tool_slots: Sequence[str] = ("tools", "functions"),
+    ) -> None:
         remaining = dict(fields)
-        tools = [Entry("field", s, remaining.pop(s)) for s in ("tools", "functions") if s in remaining]
+        tools = [Entry("field", s, remaining.pop(s)) for s in tool_slots if s in remaining]
         self.history = [Entry("field", s, remaining.pop(s)) for s in prompt_slots if s in remaining]
         if (raw := remaining.pop(history_slot, None)) is not None:
             messages = [Entry("message", history_slot, item) for item in jsonio.split_array(raw)]
@@ -30,26 +45,7 @@ class Body:
 
     def model(self, path: str) -> str:
         deployment = _DEPLOYMENT.search(path)
-        return string(self.values.get("model")) or (unquote(deployment[1]) if deployment else "")
-
-    def parameters(self, **extra: Any) -> dict[str, Any]:
-        values = self.values
-        stop = values.get("stop", values.get("stop_sequences"))
-        found = {
-            "max_tokens": jsonio.count(
-                values.get("max_completion_tokens"), values.get("max_output_tokens"), values.get("max_tokens")
-            ),
-            "choice.count": jsonio.count(values.get("n")),
-            "seed": values["seed"] if type(values.get("seed")) is int else None,
-            "stop_sequences": [stop] if isinstance(stop, str) else [string(s) for s in jsonio.array(stop)],
-            **{
-                name: float(values[name])
-                for name in ("temperature", "top_p", "top_k", "frequency_penalty", "presence_penalty")
-                if type(values.get(name)) in (int, float)
-            },
-            **extra,
-        }
-        return {name: value for name, value in found.items() if value not in (None, "", [])}
+        return string(self.values.get("model")) or (deployment[1] if deployment else "")
 
     def user(self) -> str:
         values = self.values
@@ -60,6 +56,27 @@ class Body:
     def forces_tool(self) -> bool:
         choice = obj(self.values.get("tool_choice") or self.values.get("function_call"))
         return "name" in choice or "name" in obj(choice.get("function"))
+
+
+def read_parameters(values: Object, reasoning_level: str = "") -> dict[str, Any]:
+    found: dict[str, Any] = {"reasoning.level": reasoning_level}
+    for key, value in values.items():
+        name = _PARAMETERS.get(key.replace("_", "").lower())
+        if name == "stop_sequences":
+            found[name] = [value] if isinstance(value, str) else [string(item) for item in jsonio.array(value)]
+        elif name == "seed":
+            found[name] = value if type(value) is int else None
+        elif name in ("max_tokens", "choice.count"):
+            found[name] = jsonio.count(value, found.get(name))
+        elif name and type(value) in (int, float):
+            found[name] = float(value)
+    return {name: value for name, value in found.items() if value not in (None, "", [])}
+
+
+def user_or_tool_message(role: str, parts: Sequence[Part]) -> Message:
+    """Several APIs carry tool results in a user's message."""
+    only_results = bool(parts) and all(isinstance(part, ToolResult) for part in parts)
+    return Message("tool" if only_results else role, tuple(parts))
 
 
 def role_of(message: Object) -> str:
@@ -111,9 +128,18 @@ def tool_definitions(tools: Any) -> Message:
 def read_failure(error: Any, default_type: str) -> Failure:
     """From the value of a body's `error` key."""
     fields = obj(error)
-    codes = (string(fields.get(key)) for key in ("code", "type"))
+    codes = (string(fields.get(key)) for key in ("code", "type", "status"))
     code = next((code for code in codes if _ERROR_CODE.fullmatch(code)), default_type)
     return Failure(code, string(fields.get("message")) or as_text(error))
+
+
+def charged(usage: Object) -> float | None:
+    """With the user's own key, OpenRouter's `cost` is only its fee."""
+    upstream = obj(usage.get("cost_details")).get("upstream_inference_cost") if usage.get("is_byok") else None
+    amounts = [
+        amount for amount in (usage.get("cost"), upstream) if isinstance(amount, int | float) and 0 <= amount < 1e9
+    ]
+    return float(sum(amounts)) if amounts else None
 
 
 def reported_failure(body: Object) -> Failure | None:

@@ -6,7 +6,7 @@ from glassloop.core.calls import Reply, Request, Usage
 from glassloop.core.jsonio import Encoded, Object, as_text, count, obj, objects, string
 from glassloop.core.messages import Message, Opaque, Part, Reasoning, Refusal, ToolCall, ToolResult
 from glassloop.dialects import common
-from glassloop.dialects.sse import decode_events
+from glassloop.dialects.streams import decode_events
 
 NAME = "openai.chat"
 PROVIDER = "openai"
@@ -43,7 +43,7 @@ def read_request(path: str, fields: dict[str, Encoded]) -> Request | None:
         streamed=body.values.get("stream") is True,
         setup=body.setup,
         history=body.history,
-        parameters=body.parameters(**{"reasoning.level": string(body.values.get("reasoning_effort"))}),
+        parameters=common.read_parameters(body.values, string(body.values.get("reasoning_effort"))),
         output_type=common.output_type(body.values.get("response_format")),
         service_tier=string(body.values.get("service_tier")),
         user=body.user(),
@@ -117,6 +117,7 @@ def _usage(usage: Object) -> Usage:
         ),
         cache_write=count(prompt.get("cache_write_tokens"), usage.get("cache_creation_input_tokens")),
         reasoning=reasoning,
+        charged=common.charged(usage),
         audio_input=count(prompt.get("audio_tokens")),
         audio_output=count(completion.get("audio_tokens")),
     )

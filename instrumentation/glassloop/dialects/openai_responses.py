@@ -6,7 +6,7 @@ from glassloop.core.calls import Reply, Request, Usage
 from glassloop.core.jsonio import Encoded, Object, as_text, count, obj, objects, string
 from glassloop.core.messages import Message, Opaque, Reasoning, ToolCall, ToolResult
 from glassloop.dialects import common
-from glassloop.dialects.sse import decode_events
+from glassloop.dialects.streams import decode_events
 
 NAME = "openai.responses"
 PROVIDER = "openai"
@@ -41,7 +41,7 @@ def read_request(path: str, fields: dict[str, Encoded]) -> Request | None:
         streamed=values.get("stream") is True,
         setup=body.setup,
         history=body.history,
-        parameters=body.parameters(**{"reasoning.level": string(obj(values.get("reasoning")).get("effort"))}),
+        parameters=common.read_parameters(body.values, string(obj(values.get("reasoning")).get("effort"))),
         output_type=common.output_type(obj(values.get("text")).get("format")),
         service_tier=string(values.get("service_tier")),
         user=body.user(),
@@ -113,6 +113,7 @@ def read_reply(body: Object, *, complete: bool = True) -> Reply:
             cache_read=count(input_details.get("cached_tokens")),
             cache_write=count(input_details.get("cache_write_tokens")),
             reasoning=count(obj(usage.get("output_tokens_details")).get("reasoning_tokens")),
+            charged=common.charged(usage),
             web_searches=sum(obj(item.get("action")).get("type") == "search" for item in output) or None,
         ),
         service_tier=string(body.get("service_tier")),

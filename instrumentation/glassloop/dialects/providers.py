@@ -1,5 +1,8 @@
 """The conventions' provider name for a host."""
 
+from glassloop.core.calls import Endpoint
+
+_OLLAMA_PORT = 11434
 _BY_DOMAIN = {
     "openai.com": "openai",
     "anthropic.com": "anthropic",
@@ -28,7 +31,12 @@ _BY_DOMAIN = {
 }
 
 
-def provider_for(host: str, path: str, default: str) -> str:
+def provider_for(endpoint: Endpoint, default: str) -> str:
+    host, path = endpoint.host, endpoint.path
+    if endpoint.port == _OLLAMA_PORT:
+        return "ollama"
+    if "/publishers/" in path:
+        return "gcp.vertex_ai"
     if "/openai/deployments/" in path:
         return "azure.ai.openai"
     # Amazon's domains also serve people's own gateways.

@@ -74,6 +74,7 @@ def _call(call: CallRecord) -> Attributes:
         **{names.REQUEST_PREFIX + name: value for name, value in call.parameters.items()},
         names.OUTPUT_TYPE: call.output_type,
         names.PREVIOUS_RESPONSE_ID: call.previous_response_id,
+        names.HISTORY_AT_PROVIDER: call.history_at_provider or None,
         names.RESPONSE_ID: call.response_id,
         names.RESPONSE_MODEL: call.response_model,
         names.FINISH_REASONS: call.finish_reasons or None,

@@ -23,6 +23,7 @@ def call_record(
 ) -> CallRecord:
     call, reply = exchange.call, result.reply
     request, placement, scribe = call.context.request, call.placement, call.placement.scribe
+    provider = provider_for(call.endpoint, DIALECTS[request.dialect].PROVIDER)
     first_chunk_at = exchange.first_chunk_at if exchange.is_stream else None
     return CallRecord(
         run=placement.run.identity,
@@ -34,13 +35,14 @@ def call_record(
         number=placement.number,
         operation=request.operation,
         dialect=request.dialect,
-        provider=provider_for(call.endpoint.host, call.endpoint.path, DIALECTS[request.dialect].PROVIDER),
+        provider=provider,
         endpoint=call.endpoint,
         request_model=request.model,
         streamed=request.streamed,
         parameters=_parameters(call),
         output_type=request.output_type,
         previous_response_id=request.previous_response_id,
+        history_at_provider=bool(request.previous_response_id or request.provider_conversation_id),
         follows=placement.follows,
         attempts=tuple(call.attempts),
         outcome=result.outcome,
@@ -50,7 +52,7 @@ def call_record(
         first_chunk_seconds=None if first_chunk_at is None else (first_chunk_at - call.start) / 1e9,
         dimensions=reply.dimensions if reply else None,
         unparsed=result.unparsed,
-        bill=_bill(call, result, prices),
+        bill=_bill(call, result, provider, prices),
         book_id=scribe.book.id if scribe else "",
         context=to_ranges(placement.context_numbers),
         reply=_write_reply(scribe, result) if scribe else None,
@@ -83,14 +85,17 @@ def _parameters(call: Call) -> dict[str, Any]:
     return parameters
 
 
-def _bill(call: Call, result: Result, prices: Mapping[str, ModelPrices]) -> Bill | None:
+def _bill(call: Call, result: Result, provider: str, prices: Mapping[str, ModelPrices]) -> Bill | None:
     """None if the model never began to answer."""
     reply, request = result.reply, call.context.request
-    if reply is None or (reply.failure and not reply.id and reply.usage.input is None):
+    if reply is None or (
+        reply.failure and not reply.id and reply.usage.input is None and not any(c.parts for c in reply.choices)
+    ):
         return None
     return Bill(
         usage=complete_usage(reply, call.context.estimated_tokens()),
         models=tuple(filter(None, (reply.model, request.model))),
+        provider=provider,
         url=f"{call.endpoint.scheme}://{call.endpoint.host}{call.endpoint.path}",
         service_tier=reply.service_tier or request.service_tier,
         time=call.start,

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from glassloop.core import jsonio
 from glassloop.core.calls import Attempt, Endpoint, Failure, Outcome, Reply
 from glassloop.dialects import DIALECTS, read_error
-from glassloop.dialects.sse import split_events
+from glassloop.dialects.streams import is_stream_type, split_stream
 from glassloop.runs.context import Context
 from glassloop.runs.tracker import Placement
 
@@ -17,7 +17,7 @@ class HttpRequest:
     endpoint: Endpoint
     body: bytes
     # How many attempts came before, if the SDK says so.
-    retry_count: int = 0
+    retry_count: int | None = None
     # The request's own credentials, to redact wherever they turn up.
     secrets: tuple[str, ...] = ()
 
@@ -76,8 +76,7 @@ class Exchange:
     def is_stream(self) -> bool:
         if self.response is None or self.response.status >= 300:
             return False
-        content_type = self.response.content_type
-        return "event-stream" in content_type or (self.call.context.request.streamed and "json" not in content_type)
+        return self.call.context.request.streamed or is_stream_type(self.response.content_type)
 
     def result(self) -> Result:
         stopped: Outcome = "error" if self.failure else "cancelled"
@@ -88,8 +87,9 @@ class Exchange:
             return Result("error", failure=read_error(self.response.status, body))
 
         dialect = DIALECTS[self.call.context.request.dialect]
-        if self.is_stream:
-            reply = dialect.read_stream(split_events(body))
+        events = split_stream(self.response.content_type, body) if self.is_stream else None
+        if events is not None:
+            reply = dialect.read_stream(events)
         elif isinstance(fields := jsonio.loads_or_text(body.decode(errors="replace")), dict):
             reply = dialect.read_reply(fields)
         elif self.read_to_end:

@@ -36,7 +36,7 @@ class HeldCalls:
         self._by_body.setdefault(exchange.call.body_hash, []).append(held)
         return True
 
-    def take_retried(self, body_hash: int, retry_count: int, caller: Step | None) -> Held | None:
+    def take_retried(self, body_hash: int, retry_count: int | None, caller: Step | None) -> Held | None:
         candidates = [held for held in self._by_body.get(body_hash, ()) if _is_next(held, retry_count)]
         if not candidates:
             return None
@@ -69,6 +69,7 @@ def _may_be_retried(exchange: Exchange) -> bool:
     return response.status in _RETRIED_STATUSES or response.status >= 500
 
 
-def _is_next(held: Held, retry_count: int) -> bool:
+def _is_next(held: Held, retry_count: int | None) -> bool:
+    """Where the SDK does not count its attempts, the same request after a failure is taken for one."""
     redirected = [attempt.status in (307, 308) for attempt in held.exchange.call.attempts]
-    return retry_count == redirected.count(False)
+    return retry_count in (None, redirected.count(False))

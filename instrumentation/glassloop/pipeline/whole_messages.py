@@ -32,7 +32,7 @@ def whole_messages(context: Context, reply: Reply | None, secrets: Sequence[str]
             values.setdefault(names.INPUT_MESSAGES, []).append(_message(message))
     if reply and reply.choices:
         values[names.OUTPUT_MESSAGES] = [
-            _message(choice) | {"finish_reason": _FINISH_REASONS.get(reason, reason)}
+            _message(choice) | {"finish_reason": _FINISH_REASONS.get(reason.lower(), reason.lower())}
             for choice, reason in zip_longest(reply.choices, reply.finish_reasons, fillvalue="error")
             if isinstance(choice, Message) and isinstance(reason, str)
         ]

@@ -1,4 +1,4 @@
-"""What linking needs to know about a message, without keeping its text.
+"""What linking needs to know about a message, without keeping the message.
 
 Clients re-serialise messages, rewrite ids and move cache markers, so a digest ignores all three.
 """
@@ -12,7 +12,7 @@ from glassloop.core import jsonio
 from glassloop.core.messages import Message, Opaque, Text, ToolCall, ToolResult
 from glassloop.runs.estimates import estimate_tokens
 
-_LEADING_CHARACTERS = 64
+OPENING_LENGTH = 64
 _OBSERVATION = re.compile(r"^\W{0,3}observation\b\W{0,3}", re.IGNORECASE | re.MULTILINE)
 
 
@@ -22,7 +22,8 @@ class Digest(Struct, frozen=True, gc=False):
     # Hashes of each tool call's name and parsed arguments, and the ids of those calls.
     call_keys: tuple[int, ...]
     call_ids: tuple[str, ...]
-    text_key: int | None
+    # The start of an assistant's text, less its white space.
+    opening: str
     result_ids: tuple[str, ...]
     # The message is, or ends with, a text agent's "Observation: ...".
     observes: bool
@@ -43,14 +44,14 @@ def digest(message: Message) -> Digest:
     if message.role == "assistant":
         said = message.text[: observation.start()] if observation else text
         # Clients often drop inline thinking before they repeat a reply.
-        leading = " ".join(said.rpartition("</think>")[2][: _LEADING_CHARACTERS * 4].split())
+        leading = "".join(said.rpartition("</think>")[2][: OPENING_LENGTH * 4].split())
     others = tuple(part.kind for part in message.parts if isinstance(part, Opaque))
     return Digest(
         role=message.role,
         fingerprint=hash((message.role, text, call_keys, others, *(result.text for result in results))),
         call_keys=call_keys,
         call_ids=tuple(call.id for call in calls),
-        text_key=hash(leading[:_LEADING_CHARACTERS]) if leading else None,
+        opening=leading[:OPENING_LENGTH],
         result_ids=tuple(result.id for result in results),
         observes=observation is not None,
         tokens=estimate_tokens(message),

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from glassloop.core.calls import Reply
 from glassloop.runs.context import Context
-from glassloop.runs.digests import Digest, digest
+from glassloop.runs.digests import OPENING_LENGTH, Digest, digest
 from glassloop.runs.state import Conversation, Step
 
 _REMEMBERED_CONVERSATIONS = 2000
@@ -53,7 +53,10 @@ def newest_turn_keys(history: Sequence[Digest]) -> set[Hashable]:
 
 def _repeat_keys(turn: Sequence[Digest]) -> set[Hashable]:
     calls: set[Hashable] = {("call", key) for item in turn for key in item.call_keys}
-    return calls | {("text", item.text_key) for item in turn if item.text_key is not None}
+    openings = [item.opening for item in turn if item.opening]
+    # google-genai keeps each chunk of a streamed reply as a message of its own.
+    joined = ["".join(openings)[:OPENING_LENGTH]] if openings else []
+    return calls | {("text", opening) for opening in (*openings, *joined)}
 
 
 def _assistant_turns(history: Sequence[Digest]) -> Iterator[range]:

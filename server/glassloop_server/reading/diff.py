@@ -6,8 +6,8 @@ from typing import Literal
 
 from msgspec import Struct, field
 
-from glassloop.core import names
 from glassloop_server.reading.content import Content, part_label, part_text, parts_of, pretty_if_json
+from glassloop_server.reading.history import Calls
 from glassloop_server.store.models import Span, StoredMessage
 from glassloop_server.store.reader import Reader
 
@@ -32,7 +32,7 @@ class Diff(Struct):
 
 
 def diff_call(reader: Reader, spans: list[Span], call: Span) -> Diff:
-    previous = _previous_call(reader, spans, call)
+    previous = Calls(reader, spans).before(call)
     content = Content(reader, filter(None, (previous, call)), with_contexts=True)
     old, new = content.context(previous) if previous else [], content.context(call)
     diff = Diff(call.call_number)
@@ -45,15 +45,6 @@ def diff_call(reader: Reader, spans: list[Span], call: Span) -> Diff:
         else:
             diff.changes += _changes(old[old_start:old_stop], new[new_start:new_stop])
     return diff
-
-
-def _previous_call(reader: Reader, spans: list[Span], call: Span) -> Span | None:
-    """The call whose reply this one follows, which may be in the conversation's previous run."""
-    run_id, number = call.attributes.get(names.FOLLOWS_RUN), call.number(names.FOLLOWS_CALL)
-    if run_id is None:
-        return None
-    candidates = spans if run_id == call.run_id else reader.spans([run_id])
-    return next((span for span in candidates if span.type == "model" and span.call_number == number), None)
 
 
 def _identity(message: StoredMessage) -> str:

@@ -20,7 +20,7 @@ class Turn(Struct):
 
 def build_transcript(reader: Reader, runs: list[Run]) -> list[Turn]:
     spans = reader.spans([run.id for run in runs])
-    calls = [span for span in spans if span.type == "model" and span.attributes.get(names.OPERATION) == "chat"]
+    calls = [span for span in spans if span.is_turn]
     # An embedding on its own is a run too.
     calls = calls or [span for span in spans if span.type == "model"]
     content = Content(reader, calls, with_contexts=True)

@@ -5,6 +5,8 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from glassloop.core import names
+
 Status = Literal["running", "completed", "failed", "cancelled", "abandoned"]
 SortKey = Literal["start", "duration", "cost", "tokens", "calls", "tool_calls"]
 
@@ -79,6 +81,11 @@ class Span(Struct):
     context: str
     attributes: dict[str, str]
     events: list[SpanEvent]
+
+    @property
+    def is_turn(self) -> bool:
+        """A model call that is a step of its run, which an embedding inside a tool is not."""
+        return self.type == "model" and self.attributes.get(names.OPERATION) != "embeddings"
 
     def number(self, attribute: str) -> int | None:
         value = self.attributes.get(attribute, "")

@@ -74,6 +74,16 @@ class Reader:
             run_ids=list(run_ids),
         )
 
+    def call_with_response(self, response_id: str) -> tuple[str, int] | None:
+        """Its run and its number."""
+        found = self.rows(
+            dict,
+            "SELECT run_id, call_number FROM spans WHERE type = 'model'"
+            " AND attributes['gen_ai.response.id'] = {id:String} ORDER BY start DESC LIMIT 1",
+            id=response_id,
+        )
+        return (found[0]["run_id"], found[0]["call_number"]) if found else None
+
     def messages(self, book_id: str, numbers: Collection[int], *, with_blobs: bool = False) -> list[StoredMessage]:
         """In the order asked for. One that is not stored comes back with no kind."""
         if not numbers:

@@ -6,8 +6,9 @@ import msgspec
 from fastapi import APIRouter, Query, Request, Response
 
 from glassloop.core.version import VERSION
-from glassloop_server.reading.content import Content
+from glassloop_server.reading.content import Content, parts_of
 from glassloop_server.reading.diff import diff_call
+from glassloop_server.reading.history import inherited_history
 from glassloop_server.reading.lookup import CONTENT_WAS_OFF, NotFound, find_call, find_run
 from glassloop_server.reading.search import search_runs
 from glassloop_server.reading.tree import build_tree
@@ -40,6 +41,15 @@ def one_run(reference: str, reader: CurrentReader) -> Response:
 def context(reference: str, reader: CurrentReader, call: int | None = None) -> Response:
     found, _ = _call_with_content(reader, reference, call)
     return Response(reader.request(found.run_id, found.call_number), media_type="application/json")
+
+
+@router.get("/runs/{reference}/inherited")
+def inherited(reference: str, reader: CurrentReader, call: int | None = None) -> Response:
+    found, spans = _call_with_content(reader, reference, call)
+    history = inherited_history(reader, spans, found)
+    return json_response(
+        [{"role": item.role or "missing", "parts": parts_of(item) if item.kind else ()} for item in history]
+    )
 
 
 @router.get("/runs/{reference}/diff")

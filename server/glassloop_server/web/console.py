@@ -7,6 +7,7 @@ from fastapi import APIRouter, Path, Query, Request, Response
 from glassloop.core import names
 from glassloop_server.reading.content import Content, result_text
 from glassloop_server.reading.diff import diff_call
+from glassloop_server.reading.history import inherited_history
 from glassloop_server.reading.lookup import CONTENT_WAS_OFF, NotFound, find_call, find_run
 from glassloop_server.reading.transcript import build_transcript
 from glassloop_server.reading.tree import build_tree, walk
@@ -78,7 +79,9 @@ def _call_pane(reader: Reader, spans: list[Span], call: Span, view: View) -> dic
         return {"diff": diff_call(reader, spans, call)}
     content = Content(reader, [call], with_contexts=view == "context")
     answers = [content.pointed_to(call, name) for name in (names.ERROR_MESSAGE, names.REPLY)]
-    return {"messages": content.context(call) if view == "context" else list(filter(None, answers))}
+    if view == "context":
+        return {"messages": content.context(call), "inherited": inherited_history(reader, spans, call)}
+    return {"messages": list(filter(None, answers)), "inherited": []}
 
 
 def _tool_pane(reader: Reader, content: Content, tool: Span, cause: Span | None) -> dict[str, Any]:

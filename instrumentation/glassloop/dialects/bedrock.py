@@ -1,0 +1,130 @@
+"""Amazon Bedrock's Converse and ConverseStream."""
+
+import re
+from typing import Any
+
+from glassloop.core.calls import Reply, Request, Usage
+from glassloop.core.jsonio import Encoded, Object, as_text, count, loads_or_text, obj, objects, string
+from glassloop.core.messages import Message, Opaque, Part, Reasoning, Text, ToolCall, ToolDefinition, ToolResult
+from glassloop.dialects import common
+from glassloop.dialects.streams import decode_events
+
+NAME = "bedrock.converse"
+PROVIDER = "aws.bedrock"
+
+_PATH = re.compile(r"/model/(.+)/converse(-stream)?$")
+
+
+def serves(path: str) -> bool:
+    return _PATH.search(path) is not None
+
+
+def read_request(path: str, fields: dict[str, Encoded]) -> Request | None:
+    named = _PATH.search(path)
+    if named is None:
+        return None
+    body = common.Body(fields, "messages", ["system"], tool_slots=["toolConfig"])
+    return Request(
+        dialect=NAME,
+        operation="chat",
+        model=named[1],
+        streamed=bool(named[2]),
+        setup=body.setup,
+        history=body.history,
+        parameters=common.read_parameters(obj(body.values.get("inferenceConfig"))),
+        output_type=common.output_type(obj(body.values.get("outputConfig")).get("textFormat")),
+    )
+
+
+def read_message(slot: str, value: Any) -> Message:
+    if slot == "toolConfig":
+        specs = filter(None, (obj(tool.get("toolSpec")) for tool in objects(obj(value).get("tools"))))
+        return Message("tools", tuple(map(_definition, specs)))
+    if slot == "system":
+        return Message("system", _parts(value))
+    return common.user_or_tool_message(common.role_of(obj(value)), _parts(obj(value).get("content")))
+
+
+def _definition(spec: Object) -> ToolDefinition:
+    return ToolDefinition(
+        string(spec.get("name")), string(spec.get("description")), obj(spec.get("inputSchema")).get("json")
+    )
+
+
+def _parts(blocks: Any) -> tuple[Part, ...]:
+    """A cache point moves from call to call, and says nothing."""
+    return tuple(_part(block) for block in objects(blocks) if "cachePoint" not in block)
+
+
+def _part(block: Object) -> Part:
+    if "text" in block or "json" in block:
+        return Text(as_text(block.get("text", block.get("json"))))
+    if (call := obj(block.get("toolUse"))) and call.get("type") != "server_tool_use":
+        return ToolCall(string(call.get("toolUseId")), string(call.get("name")), as_text(call.get("input")))
+    if result := obj(block.get("toolResult")):
+        text = "".join(p.text if isinstance(p, Text) else "[attachment]" for p in _parts(result.get("content")))
+        return ToolResult(string(result.get("toolUseId")), text, result.get("status") == "error")
+    if "reasoningContent" in block:
+        return Reasoning(string(obj(obj(block["reasoningContent"]).get("reasoningText")).get("text")))
+    if "citationsContent" in block:
+        return Text(Message("", _parts(obj(block["citationsContent"]).get("content"))).text)
+    return Opaque(next(iter(block), "unknown"), block)
+
+
+def read_reply(body: Object, *, complete: bool = True) -> Reply:
+    usage = obj(body.get("usage"))
+    fresh = count(usage.get("inputTokens"))
+    reads, writes = count(usage.get("cacheReadInputTokens")), count(usage.get("cacheWriteInputTokens"))
+    long_writes = (item.get("inputTokens") for item in objects(usage.get("cacheDetails")) if item.get("ttl") == "1h")
+    stop_reason = string(body.get("stopReason"))
+    return Reply(
+        body=body,
+        choices=(Message("assistant", _parts(obj(obj(body.get("output")).get("message")).get("content"))),),
+        finish_reasons=(stop_reason,) if stop_reason else (),
+        usage=Usage(
+            input=None if fresh is None else fresh + (reads or 0) + (writes or 0),
+            output=count(usage.get("outputTokens")),
+            cache_read=reads,
+            cache_write=writes,
+            cache_write_1h=count(*long_writes),
+        ),
+        service_tier=string(obj(body.get("serviceTier")).get("type")),
+        failure=common.reported_failure(body),
+        complete=complete,
+    )
+
+
+def read_stream(events: list[bytes]) -> Reply:
+    body: Object = {}
+    blocks: dict[int, Object] = {}
+    for event in decode_events(events):
+        if "error" in event:
+            body["error"] = event["error"]
+        for kind, payload in ((kind, obj(payload)) for kind, payload in event.items()):
+            index = count(payload.get("contentBlockIndex")) or 0
+            if kind == "contentBlockStart":
+                blocks[index] = obj(payload.get("start"))
+            elif kind == "contentBlockDelta":
+                _apply_delta(blocks.setdefault(index, {}), obj(payload.get("delta")))
+            elif kind in ("messageStop", "metadata"):
+                # "p" is padding.
+                body |= {key: value for key, value in payload.items() if key != "p"}
+    for call in filter(None, (obj(block.get("toolUse")) for block in blocks.values())):
+        call["input"] = loads_or_text(string(call.get("input")) or "{}")
+    body["output"] = {"message": {"role": "assistant", "content": [blocks[index] for index in sorted(blocks)]}}
+    return read_reply(body, complete="stopReason" in body)
+
+
+def _apply_delta(block: Object, delta: Object) -> None:
+    if reasoning := obj(delta.get("reasoningContent")):
+        delta = {"reasoningContent": reasoning if "redactedContent" in reasoning else {"reasoningText": reasoning}}
+    _concatenate(block, delta)
+
+
+def _concatenate(whole: Object, delta: Object) -> None:
+    for key, piece in delta.items():
+        if isinstance(piece, dict):
+            whole[key] = obj(whole.get(key))
+            _concatenate(whole[key], piece)
+        else:
+            whole[key] = string(whole.get(key)) + piece if isinstance(piece, str) else piece

@@ -1,0 +1,76 @@
+"""Ollama's own API: /api/chat and /api/generate."""
+
+from typing import Any
+
+from glassloop.core.calls import Reply, Request, Usage
+from glassloop.core.jsonio import Encoded, Object, array, count, obj, string
+from glassloop.core.messages import Message, Opaque, Reasoning
+from glassloop.dialects import common, openai_chat
+from glassloop.dialects.streams import decode_events
+
+NAME = "ollama"
+PROVIDER = "ollama"
+
+
+def serves(path: str) -> bool:
+    return path.endswith(("/api/chat", "/api/generate"))
+
+
+def read_request(path: str, fields: dict[str, Encoded]) -> Request | None:
+    is_chat = path.endswith("chat")
+    body = common.Body(fields, "messages") if is_chat else common.Body(fields, "prompt", ["system"])
+    if not body.history or not body.model(path):
+        return None
+    return Request(
+        dialect=NAME,
+        operation="chat" if is_chat else "text_completion",
+        model=body.model(path),
+        streamed=body.values.get("stream") is not False,
+        setup=body.setup,
+        history=body.history,
+        parameters=common.read_parameters(obj(body.values.get("options")), string(body.values.get("think"))),
+        output_type="json" if body.values.get("format") else "",
+    )
+
+
+def read_message(slot: str, value: Any) -> Message:
+    if slot in ("system", "prompt"):
+        return Message("system" if slot == "system" else "user", tuple(common.content_parts(value)))
+    # A message is OpenAI's, but for these two keys.
+    message = openai_chat.read_message(slot, value)
+    thinking = [Reasoning(text)] if (text := string(obj(value).get("thinking"))) else []
+    images = [Opaque("image", image) for image in array(obj(value).get("images"))]
+    return Message(message.role, (*thinking, *message.parts, *images))
+
+
+def read_reply(body: Object, *, complete: bool = True) -> Reply:
+    message = obj(body.get("message")) or {"content": body.get("response"), "thinking": body.get("thinking")}
+    reason = string(body.get("done_reason"))
+    return Reply(
+        # "context" is the prompt again, as token ids, where no redaction would find a secret.
+        body={key: value for key, value in body.items() if key != "context"},
+        model=string(body.get("model")),
+        choices=(read_message("messages", message | {"role": "assistant"}),),
+        finish_reasons=(reason,) if reason else (),
+        usage=Usage(input=count(body.get("prompt_eval_count")), output=count(body.get("eval_count"))),
+        failure=common.reported_failure(body),
+        complete=complete,
+    )
+
+
+def read_stream(events: list[bytes]) -> Reply:
+    body: Object = {}
+    message: Object = {}
+    for chunk in decode_events(events):
+        message = _joined(message, obj(chunk.get("message")))
+        body = _joined(body, chunk)
+    return read_reply(body | ({"message": message} if message else {}), complete=body.get("done") is True)
+
+
+def _joined(whole: Object, piece: Object) -> Object:
+    joined = whole | piece
+    for key in whole.keys() & piece.keys() & {"content", "thinking", "response"}:
+        joined[key] = string(whole[key]) + string(piece[key])
+    if "tool_calls" in whole:
+        joined["tool_calls"] = array(whole["tool_calls"]) + array(piece.get("tool_calls"))
+    return joined

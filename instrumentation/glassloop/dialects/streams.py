@@ -1,0 +1,87 @@
+"""Cut a streamed reply into its events. It is read as a whole, so chunk boundaries cannot matter."""
+
+import base64
+import json
+import re
+import struct
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+
+from glassloop.core import jsonio
+from glassloop.core.jsonio import Object
+
+_STREAM_TYPES = ("event-stream", "eventstream", "ndjson")
+_BETWEEN_ITEMS = re.compile(r"[\s,]*")
+# An AWS frame is two lengths and a checksum, the headers, the payload, and another checksum.
+_AWS_PRELUDE = struct.Struct(">III")
+_AWS_EVENT_TYPE = re.compile(rb":(event|exception)-type\x07\x00(.)", re.DOTALL)
+
+
+def is_stream_type(content_type: str) -> bool:
+    return any(name in content_type for name in _STREAM_TYPES)
+
+
+def split_stream(content_type: str, body: bytes) -> list[bytes] | None:
+    """Each event's JSON; the last may be cut short. None if the host sent one plain reply after all."""
+    if "eventstream" in content_type:
+        return list(_aws_events(body))
+    if "ndjson" in content_type:
+        return body.splitlines()
+    if "json" in content_type:
+        return list(_array_items(body)) if body.lstrip().startswith(b"[") else None
+    return split_events(body)
+
+
+def split_events(body: bytes) -> list[bytes]:
+    """The data of each server-sent event."""
+    events: list[bytes] = []
+    data: list[bytes] = []
+    for line in [*body.removeprefix(b"\xef\xbb\xbf").splitlines(), b""]:
+        if line.startswith(b"data:"):
+            data.append(line[5:])
+        elif data and not line:
+            events.append(b"\n".join(data).strip())
+            data = []
+    return events
+
+
+def _array_items(body: bytes) -> Iterator[bytes]:
+    """The whole items of an array that may lack its end."""
+    text = body.decode(errors="replace")
+    end = text.index("[") + 1
+    with suppress(ValueError):
+        while between := _BETWEEN_ITEMS.match(text, end):
+            _, end = json.JSONDecoder().raw_decode(text, between.end())
+            yield text[between.end() : end].encode()
+
+
+def _aws_events(body: bytes) -> Iterator[bytes]:
+    """Each as `{"<its type>": payload}`, an exception as `{"error": ...}`, and a model's own event unwrapped."""
+    start = 0
+    while start + _AWS_PRELUDE.size <= len(body):
+        length, headers_length, _ = _AWS_PRELUDE.unpack_from(body, start)
+        if length < _AWS_PRELUDE.size or start + length > len(body):
+            return
+        frame = body[start + _AWS_PRELUDE.size : start + length - 4]
+        start += length
+        named = _AWS_EVENT_TYPE.search(frame, 0, headers_length)
+        with suppress(ValueError):
+            name = frame[named.end() : named.end() + named[2][0]].decode() if named else ""
+            payload = jsonio.obj(jsonio.loads(frame[headers_length:]))
+            if named and named[1] == b"exception":
+                yield jsonio.dumps({"error": payload | {"type": name}})
+            elif name == "chunk":
+                yield base64.b64decode(jsonio.string(payload.get("bytes")))
+            else:
+                yield jsonio.dumps({name: payload})
+
+
+def decode_events(events: Iterable[bytes]) -> Iterator[Object]:
+    """Leaves out what is no JSON object: an end marker, a keep-alive, or an event that was cut short."""
+    for event in events:
+        try:
+            value = jsonio.loads(event)
+        except ValueError:
+            continue
+        if isinstance(value, dict):
+            yield value

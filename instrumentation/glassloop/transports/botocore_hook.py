@@ -1,0 +1,68 @@
+"""Watch Bedrock calls in botocore, and so in boto3."""
+
+from collections.abc import Iterator
+from functools import wraps
+from types import ModuleType
+from typing import Any
+
+from glassloop.core.faults import contained
+from glassloop.transports.tee import SyncTee
+from glassloop.transports.watching import CurrentPipeline, Watched, begin, is_model_path
+
+
+def patch(endpoint: ModuleType, current_pipeline: CurrentPipeline) -> None:
+    """`endpoint` is the module botocore.endpoint."""
+    send = endpoint.Endpoint._send
+    if getattr(send, "watched_by_glassloop", False):
+        return
+
+    @wraps(send)
+    def watched_send(self: Any, request: Any) -> Any:
+        watched = None
+        with contained("reading a request"):
+            if is_model_path(request.method, request.url) and isinstance(body := request.body, bytes | str):
+                raw = body.encode() if isinstance(body, str) else body
+                watched = begin(current_pipeline(), request.url, request.headers, raw)
+        if watched is None:
+            return send(self, request)
+        with watched:
+            response = send(self, request)
+        with contained("reading a response"):
+            _tee(watched, request, response)
+        return response
+
+    watched_send.watched_by_glassloop = True  # type: ignore[attr-defined]
+    endpoint.Endpoint._send = watched_send
+
+
+def _tee(watched: Watched, request: Any, response: Any) -> None:
+    watched.respond(response.status_code, response.headers)
+    if request.stream_output:
+        response.raw = _RawTee(response.raw, watched)
+    else:
+        # botocore has read this one already.
+        watched.receive(response.content)
+        watched.end_of_body()
+
+
+class _RawTee(SyncTee):
+    """In place of urllib3's response. Event streams use `stream`, and InvokeModel's body uses `read`."""
+
+    def stream(self, *arguments: Any, **options: Any) -> Iterator[bytes]:
+        return self.copy_from(self._stream.stream(*arguments, **options))
+
+    def read(self, amt: int | None = None, *arguments: Any, **options: Any) -> Any:
+        try:
+            chunk = self._stream.read(amt, *arguments, **options)
+        except BaseException as error:
+            self._watched.end(error)
+            raise
+        self._watched.receive(chunk)
+        if amt is None or (amt and not chunk):
+            self._watched.end_of_body()
+        return chunk
+
+    def readinto(self, buffer: bytearray) -> int:
+        chunk = self.read(len(buffer))
+        buffer[: len(chunk)] = chunk
+        return len(chunk)
