@@ -23,7 +23,7 @@ def from_git(machine):
     identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
     for command in (["init", "-q"], ["add", "."], [*identity, "commit", "-qm", "test"]):
         machine.run("git", "-C", str(repository), *command)
-    return f"glassloop[server] @ git+{repository.as_uri()}"
+    return f"glassloop[server] @ git+file://localhost{repository}"
 
 
 @pytest.mark.parametrize("requirement", [from_wheel, from_git])

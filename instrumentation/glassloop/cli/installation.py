@@ -20,7 +20,9 @@ def _requirement(extra: str) -> str:
     except PackageNotFoundError:
         origin = {}
     if "vcs_info" in origin:
-        return f"glassloop{extra} @ {origin['vcs_info']['vcs']}+{origin['url']}"
+        # Older versions of pip refuse a URL with no host.
+        url = origin["url"].replace("file:///", "file://localhost/")
+        return f"glassloop{extra} @ {origin['vcs_info']['vcs']}+{url}"
     if origin.get("url", "").startswith("file:"):
         return unquote(urlsplit(origin["url"]).path) + extra
     return f"glassloop{extra} @ {origin['url']}" if origin else f"glassloop{extra}"

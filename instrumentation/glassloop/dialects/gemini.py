@@ -134,7 +134,9 @@ def read_stream(events: list[bytes]) -> Reply:
     candidates: dict[int, Object] = {}
     parts: dict[int, list[Object]] = {}
     for chunk in decode_events(events):
-        body |= chunk | {"usageMetadata": obj(body.get("usageMetadata")) | obj(chunk.get("usageMetadata"))}
+        # Each chunk's counts replace those before, but some chunks have none.
+        has_counts = "promptTokenCount" in obj(chunk.get("usageMetadata"))
+        body |= {key: value for key, value in chunk.items() if has_counts or key != "usageMetadata"}
         for piece in objects(chunk.get("candidates")):
             index = count(piece.get("index")) or 0
             for part in objects(obj(piece.get("content")).get("parts")):
