@@ -57,7 +57,7 @@ def build() -> Dashboard:
             "Costliest users",
             _ranking("user", "user_id"),
             {"user_id": runs_of},
-            description="By the user that the agent names to the provider.",
+            description="Users come from the [identity] settings in glassloop.toml.",
         ),
         rows("Costliest conversations", _ranking("conversation_id", "conversation"), {"conversation": runs_of}),
         rows(

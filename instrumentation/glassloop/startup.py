@@ -27,7 +27,7 @@ def instrument(*, subprocesses: bool = True) -> None:
         atexit.register(_on_exit)
         from wrapt import register_post_import_hook
 
-        for package in ("httpx", "httpx2", "aiohttp", "botocore.endpoint"):
+        for package in ("httpx", "httpx2", "aiohttp", "botocore.endpoint", "flask.app", "starlette.applications"):
             register_post_import_hook(_watch, package)
 
 
@@ -65,11 +65,11 @@ def _on_exit() -> None:
         watcher.on_exit()
 
 
-def _watch(client: ModuleType) -> None:
-    # This runs inside the agent's own import of a client, which must succeed even if our install is broken.
+def _watch(library: ModuleType) -> None:
+    # This runs inside the agent's own import of a library, which must succeed even if our install is broken.
     try:
         from glassloop import watcher
     except Exception as error:
         print(f"glassloop: not watching, because it failed to load: {error!r}", file=sys.stderr)
     else:
-        watcher.watch(client)
+        watcher.watch(library)

@@ -6,38 +6,42 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from functools import wraps
+from functools import partial, wraps
 from types import FrameType, ModuleType
 from typing import NoReturn, TypeVar
 
 from glassloop.core import names
 from glassloop.core.faults import contained, take_losses, warn_once
 from glassloop.core.records import Agent, RunStatus
+from glassloop.core.redaction import Redactor
 from glassloop.core.settings import ContentMode, Settings, SettingsError, content_mode, home, load_settings
 from glassloop.export.destination import Destination, find_destination
 from glassloop.export.exporter import Exporter
 from glassloop.export.resource import describe_process
 from glassloop.export.tally import DIRECTORY_VARIABLE
-from glassloop.pipeline.pipeline import Pipeline
+from glassloop.frameworks import web
+from glassloop.pipeline.pipeline import CurrentPipeline, Pipeline
 from glassloop.transports import aiohttp_hook, botocore_hook, httpx_hook
 
 _FORK_WAIT_SECONDS = 3.0
-_HOOKS = {"aiohttp": aiohttp_hook.patch, "botocore.endpoint": botocore_hook.patch}
 _Setting = TypeVar("_Setting")
 
 
 class Watcher:
     def __init__(self) -> None:
-        self._settings = _read(load_settings, Settings(), "using the default settings")
+        # Settings that cannot be used may have asked for something to be redacted.
+        usable: tuple[Settings, Redactor] | None = _read(_settings_and_redactor, None, "content is off")
+        self.settings, redactor = usable or (Settings(), Redactor())
         no_content: ContentMode = "NO_CONTENT"
-        content = _read(content_mode, no_content, "content is off")
+        content = _read(content_mode, no_content, "content is off") if usable else no_content
         self._destination = _read(find_destination, Destination("recorded"), "keeping the data on this machine")
         self._withholds_content = content == "DEFAULT" and not self._destination.takes_content
         resource = describe_process()
-        self.exporter = Exporter(self._destination, home(), self._settings.export, resource, content, self._tick)
+        self.exporter = Exporter(self._destination, home(), self.settings.export, resource, content, self._tick)
         self.pipeline = Pipeline(
             Agent(str(resource[names.SERVICE_NAME]), str(resource.get("service.version", ""))),
-            self._settings,
+            self.settings,
+            redactor,
             self.exporter.submit,
             keeps_content=content != "NO_CONTENT" and self._destination.takes_content,
             whole_messages=content not in ("DEFAULT", "NO_CONTENT"),
@@ -71,7 +75,7 @@ class Watcher:
             with contained("closing runs"):
                 self.pipeline.close(interruption, error_type)
             with contained("flushing at exit"):
-                self.exporter.flush(self._settings.export.exit_seconds, exiting=True)
+                self.exporter.flush(self.settings.export.exit_seconds, exiting=True)
             self._closed = True
         if self._closed and self._terminated:
             signal.raise_signal(signal.SIGTERM)
@@ -86,6 +90,11 @@ class Watcher:
         with suppress(ValueError):
             if signal.getsignal(signal.SIGTERM) == self._on_terminate:
                 signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+def _settings_and_redactor() -> tuple[Settings, Redactor]:
+    settings = load_settings()
+    return settings, Redactor.from_settings(settings.privacy)
 
 
 def _read(reader: Callable[[], _Setting], fallback: _Setting, consequence: str) -> _Setting:
@@ -109,9 +118,25 @@ def current() -> Watcher:
     return _watcher
 
 
-def watch(client: ModuleType) -> None:
-    with contained(f"patching {client.__name__}"):
-        _HOOKS.get(client.__name__, httpx_hook.patch)(client, lambda: current().pipeline)
+def _flush_briefly() -> None:
+    if _watcher and _watcher.exporter.started:
+        with contained("flushing at shutdown"):
+            _watcher.flush(_watcher.settings.export.exit_seconds)
+
+
+_HOOKS: dict[str, Callable[[ModuleType, CurrentPipeline], None]] = {
+    "httpx": httpx_hook.patch,
+    "httpx2": httpx_hook.patch,
+    "aiohttp": aiohttp_hook.patch,
+    "botocore.endpoint": botocore_hook.patch,
+    "flask.app": web.patch_flask,
+    "starlette.applications": partial(web.patch_starlette, on_shutdown=_flush_briefly),
+}
+
+
+def watch(library: ModuleType) -> None:
+    with contained(f"patching {library.__name__}"):
+        _HOOKS[library.__name__](library, lambda: current().pipeline)
 
 
 def _close(interruption: RunStatus | None, error_type: str = "") -> None:

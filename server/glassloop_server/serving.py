@@ -18,13 +18,14 @@ import uvicorn
 from glassloop.core.home import ServerAddress, forget_server, record_server
 from glassloop_server.ingest.intake import SpoolReader
 from glassloop_server.store.engine import connect, migrate
+from glassloop_server.store.joins import Joiner
 from glassloop_server.store.reader import Reader
 from glassloop_server.store.writer import Writer
 from glassloop_server.web.app import create_app
 from glassloop_server.web.backend import Backend
 from glassloop_server.web.guard import LOOPBACK_NAMES
 
-_CHORE_SECONDS = 1.0
+_CHORE_SECONDS = 2.0
 
 
 class CannotServe(Exception):
@@ -53,7 +54,7 @@ def serve(home: Path, options: Options) -> None:
         migrate(writing)
         writer = Writer(writing)
         own_urls = [f"http://{name}:{sockets[1].getsockname()[1]}" for name in LOOPBACK_NAMES]
-        backend = Backend(Reader(reading), writer, SpoolReader(writer, home, own_urls))
+        backend = Backend(Reader(reading), writer, SpoolReader(writer, home, own_urls), Joiner(writing))
 
         app = create_app(backend, [*options.allow_host, _bracketed(sockets[0].getsockname()[0])])
         server = uvicorn.Server(uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=5))
@@ -97,8 +98,7 @@ def _url(listener: socket.socket) -> str:
 
 def _do_chores(server: uvicorn.Server, backend: Backend, idle_seconds: float | None) -> None:
     while not server.should_exit:
-        if backend.spool:
-            backend.spool.read_in()
+        backend.catch_up()
         if idle_seconds is not None and time.monotonic() - backend.last_used > idle_seconds:
             server.should_exit = True
         for _ in range(10):

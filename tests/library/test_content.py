@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from glassloop.core.ranges import from_ranges, to_ranges
 from glassloop.core.records import MessageRecord
-from glassloop.core.redaction import redact
+from glassloop.core.secrets import redact
 from tests.support.watch import CHAT_URL, Watch, chat, exchange, play, result, user
 from tests.support.wire import Turn
 

@@ -223,7 +223,7 @@ def test_bad_settings_stop_run_but_never_an_agent_that_is_going(exporting, sink)
     assert "unknown field `idle`" in exporting.glassloop("run", *agent, status=2).stderr
     assert sink.batches == []
     assert "unknown field `idle`" in exporting.run(*agent).stderr
-    assert len(sink.calls) == 2
+    assert (len(sink.calls), sink.messages) == (2, [])
 
 
 def test_clients_other_than_httpx_are_hooked_as_they_are_imported(exporting, sink, model):

@@ -64,7 +64,7 @@ def test_the_list_filters_sorts_searches_and_pages(page, run, service):
     page.goto("/")
     page.get_by_label("Service").select_option(service)
     expect(titles).to_have_text(["Where is order 7?", "Hello"])
-    page.get_by_role("link", name="Cost").click()
+    page.locator("thead").get_by_role("link", name="Cost").click()
     expect(titles).to_have_text(["Hello", "Where is order 7?"])
     page.keyboard.press("/")
     page.keyboard.type("no refunds\n")
@@ -130,6 +130,17 @@ def test_a_conversation_reads_as_one_transcript(page, run):
         "cannot find",
     ]
     expect(page.locator(".message")).to_have_text([re.compile(re.escape(text)) for text in texts])
+
+
+def test_cost_is_ranked_and_leads_to_a_users_runs(page, server, service):
+    watch = Watch(service=service)
+    chat([user("A dear question")], Turn("Hi", input_tokens=10**9), user=f"<b>{service}")
+    server.store(watch.at_exit())
+    page.goto("/")
+    page.get_by_role("banner").get_by_role("link", name="Cost").click()
+    expect(page.locator("tbody tr").first).to_contain_text(re.compile(rf"<b>{service}\s+\$2,500.00"))
+    page.locator("a[data-item]").first.click()
+    expect(page.locator("a[data-item]")).to_have_text(["A dear question"])
 
 
 def test_times_are_local_and_both_themes_work(page, server, run):

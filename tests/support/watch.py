@@ -8,6 +8,7 @@ import httpx
 import httpx2
 
 from glassloop.core.records import Agent
+from glassloop.core.redaction import Redactor
 from glassloop.core.settings import Settings
 from glassloop.export.otlp import Encoder
 from glassloop.export.resource import describe_process
@@ -23,13 +24,15 @@ class Watch:
     current = None
 
     def __init__(self, settings=None, content="DEFAULT", service="agent", version=""):
+        settings = settings or Settings()
         self.records = []
         self.telemetry = Telemetry()
         self.accepts = lambda record: True
         self._encoder = Encoder(describe_process() | {"service.name": service}, content)
         self.pipeline = Pipeline(
             Agent(service, version),
-            settings or Settings(),
+            settings,
+            Redactor.from_settings(settings.privacy),
             self._take,
             keeps_content=content != "NO_CONTENT",
             whole_messages=content not in ("DEFAULT", "NO_CONTENT"),

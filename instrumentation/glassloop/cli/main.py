@@ -49,6 +49,7 @@ def runs(
     status: Annotated[str | None, Option(help="running, completed, failed, cancelled or abandoned.")] = None,
     service: str | None = None,
     model: str | None = None,
+    user: str | None = None,
     conversation: str | None = None,
     sort: Annotated[str, Option(help="start, duration, cost, tokens, calls or tool_calls.")] = "start",
     as_json: AsJson = False,
@@ -59,7 +60,14 @@ def runs(
 
     limit = limit or (100_000 if as_json else 20)
     response = Api().get(
-        "runs", limit=limit, status=status, service=service, model=model, conversation=conversation, sort=sort
+        "runs",
+        limit=limit,
+        status=status,
+        service=service,
+        model=model,
+        user=user,
+        conversation=conversation,
+        sort=sort,
     )
     if as_json:
         output.print_json(response.content)
@@ -119,6 +127,24 @@ def search(text: str, limit: Limit = 20, as_json: AsJson = False) -> None:
         output.print_hits(hits, text)
     else:
         print("Nothing found.", file=sys.stderr)
+
+
+@app.command()
+def cost(
+    by: Literal["user", "conversation", "model", "tool"] = "user",
+    days: Annotated[int, Option(min=1, help="How far back to look.")] = 7,
+    limit: Limit = 20,
+    as_json: AsJson = False,
+) -> None:
+    """Rank users, conversations, models or tools by what they cost."""
+    from glassloop.cli import output
+    from glassloop.cli.client import Api
+
+    response = Api().get("cost", by=by, days=days, limit=limit)
+    if as_json:
+        output.print_json(response.content)
+    else:
+        output.print_spenders(response.json(), by)
 
 
 @app.command()

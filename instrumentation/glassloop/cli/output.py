@@ -82,6 +82,18 @@ def print_runs(runs: list[Json]) -> None:
     _print_table(["run", "started", "status", "calls/tools", "cost", "time", "request"], rows, range(3, 6))
 
 
+def print_spenders(spenders: list[Json], grouping: str) -> None:
+    rows = [
+        [
+            _text(_cost(item)),
+            *(_text(f"{item[key]:,}") for key in ("runs", "calls", "tokens")),
+            _text(item["name"] or "(not known)"),
+        ]
+        for item in spenders
+    ]
+    _print_table(["cost", "runs", "calls", "tokens", grouping], rows, range(4))
+
+
 def print_proposals(proposals: list[Json]) -> None:
     def number(value: float | None) -> Text:
         return _text("-" if value is None else f"{value:,.10g}")

@@ -1,5 +1,6 @@
 """A message in no provider's terms. Dialects translate into these; nothing else reads wire formats."""
 
+from collections.abc import Callable
 from typing import Any
 
 from msgspec import Struct
@@ -64,10 +65,10 @@ class Message(Struct, frozen=True):
     def tool_calls(self) -> list[ToolCall]:
         return [part for part in self.parts if isinstance(part, ToolCall)]
 
-    def outline(self, limit: int = SUMMARY_LENGTH) -> str:
-        """The message on one line. Reasoning shows only where there is nothing else."""
+    def outline(self, limit: int, clean: Callable[[str], str] = str) -> str:
+        """The message on one line. Reasoning shows only where there is nothing else. `clean` sees each part whole."""
         shown = [part for part in self.parts if not isinstance(part, Reasoning)] or self.parts
-        return " ".join(" ".join(_outline(part)[: limit * 2] for part in shown).split())[:limit]
+        return " ".join(" ".join(clean(_outline(part))[: limit * 2] for part in shown).split())[:limit]
 
 
 def _outline(part: Part) -> str:

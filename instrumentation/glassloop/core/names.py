@@ -105,6 +105,8 @@ RUN_END = "glassloop.run.end_time"
 RUN_HEARTBEAT = "glassloop.run.heartbeat"
 RUN_ACTIVITY = "glassloop.run.activity"
 RUN_MODELS = "glassloop.run.models"
+RUN_CONTINUES = "glassloop.run.continues"
+RUN_ENDS_WITH = "glassloop.run.ends_with"
 RUN_INPUT = "glassloop.run.input"
 RUN_OUTPUT = "glassloop.run.output"
 

@@ -139,6 +139,8 @@ class RunState(Struct, frozen=True, kw_only=True):
     models: tuple[str, ...]
     input: str
     output: str
+    continues: str
+    ends_with: tuple[str, ...]
     ledger: Ledger
 
 

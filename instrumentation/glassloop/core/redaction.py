@@ -1,83 +1,112 @@
-"""Replace secrets in text. Rules match the shape of a secret, never a word such as "token".
+"""Everything that is taken out of content: secrets always, and whatever else the user has asked for."""
 
-The text may be JSON, or JSON quoted inside JSON. No rule removes a quote or half an escape, so
-what was valid JSON stays valid.
-"""
-
+import hashlib
+import json
+import pkgutil
 import re
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
-REDACTED = "[REDACTED]"
+from glassloop.core.faults import lose
+from glassloop.core.secrets import REDACTED, redact
+from glassloop.core.settings import PrivacySettings, SettingsError
 
-# The start of a word. In JSON, a word on a new line follows the letter of an escape.
-_START = r"(?:(?<![A-Za-z0-9\\])|(?<=\\[nrt]))"
-_QUOTE = r"""(?:\\*"|')"""
-_TOKEN = r"[A-Za-z0-9_\-./+=~]"
-_ASSIGNED = rf"{_QUOTE}? ?[:=] ?{_QUOTE}?"
-# Long, with a digit, and not a number: in JSON, that would have no quotes around its replacement.
-_KEY_VALUE = rf"(?={_TOKEN}{{0,200}}?\d)(?![\d.eE+\-]++(?!{_TOKEN}))(?P<secret>{_TOKEN}{{16,}})"
-_BARE = r"""[^\s"'\\&;,()\[\]{}]"""
+Rule = Callable[[str], str]
 
-
-class _Rule:
-    """Replaces the group `secret`. The hints spare most texts the far slower regular expression."""
-
-    def __init__(self, hints: Sequence[str], pattern: str) -> None:
-        self.hints = hints
-        self._pattern = pattern
-
-    @cached_property
-    def _regex(self) -> re.Pattern[str]:
-        return re.compile(self._pattern)
-
-    def apply(self, text: str) -> str:
-        return self._regex.sub(lambda match: text[match.start() : match.start("secret")] + REDACTED, text)
-
-
-def _prefixed(prefixes: Sequence[str], rest: str) -> _Rule:
-    choices = "|".join(re.escape(prefix) for prefix in prefixes)
-    return _Rule([prefix.lower() for prefix in prefixes], rf"{_START}(?P<secret>(?:{choices}){rest})")
-
-
-_RULES = (
-    _Rule(
-        ["private key"],
-        r"(?P<secret>-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----(?:[A-Za-z0-9+/=:,\s]|-(?!-)|\\+[nr/])*+"
-        r"(?:-----END [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----)?)",
-    ),
-    _prefixed(["sk-", "xai-", "pplx-", "tvly-", "glpat-"], r"(?=[a-z_\-]{0,200}[A-Z0-9])[A-Za-z0-9_\-]{20,}"),
-    _prefixed(["sk_live_", "sk_test_", "rk_live_", "whsec_"], r"[A-Za-z0-9]{16,}"),
-    _prefixed(["ghp_", "gho_", "ghu_", "ghs_", "ghr_", "gsk_", "hf_", "npm_"], r"[A-Za-z0-9]{30,}"),
-    _prefixed(["github_pat_", "AIza", "ya29.", "pypi-AgE"], r"[A-Za-z0-9_\-]{30,}"),
-    _prefixed(["xoxb-", "xoxp-", "xoxa-", "xapp-"], r"[A-Za-z0-9\-]{16,}"),
-    _prefixed(["AKIA", "ASIA"], r"[A-Z0-9]{16}(?![A-Za-z0-9])"),
-    _prefixed(["eyJ"], r"[A-Za-z0-9_\-]{8,4000}+\.eyJ[A-Za-z0-9_\-]{8,}+(?:\.[A-Za-z0-9_\-]*)?"),
-    _Rule(["bearer "], rf"(?i)bearer {_KEY_VALUE}"),
-    _Rule(["basic "], rf"(?i)authorization{_ASSIGNED}basic (?P<secret>[A-Za-z0-9+/=]{{8,}})"),
-    _Rule(["://"], r"""://[^\s/:@"'\\]{0,128}:(?P<secret>[^\s/@"'\\]{1,256})(?=@)"""),
-    _Rule(["authorization"], rf"(?i)authorization{_ASSIGNED}(?:\w{{3,10}} )?{_KEY_VALUE}"),
-    _Rule(["key"], rf"(?i)(?:api|access|secret|private|account)[_\- ]?key{_ASSIGNED}{_KEY_VALUE}"),
-    _Rule(["secret"], rf"(?i)secret{_ASSIGNED}{_KEY_VALUE}"),
-    # Not any "token": in lower case, most of them only turn a page.
-    _Rule(
-        ["token"],
-        rf"(?:(?i:(?:access|refresh|auth|authorization|session|api)[_\-]?token)|_TOKEN){_ASSIGNED}{_KEY_VALUE}",
-    ),
-    _Rule(["passw"], rf"""(?i)passw(?:or)?d(?:{_QUOTE}: ?{_QUOTE}| ?[:=] ?(?:\\+"|'))(?P<secret>[^"'\\]{{6,200}})"""),
-    # With no quotes, a digit tells a password from a variable or the rest of a sentence.
-    _Rule(["passw"], rf"(?i)passw(?:or)?d ?[:=] ?(?={_BARE}{{0,200}}?\d)(?P<secret>{_BARE}{{6,}}+)(?!\()"),
+# In JSON that is quoted inside a string, a new line starts with the letter of an escape.
+_START = r"(?:(?<![\w\\])|(?<=\\[nrt]))"
+_EMAIL = re.compile(rf"{_START}[\w.+\-]{{1,64}}+@[\w\-]{{1,63}}(?:\.[\w\-]{{1,63}})*\.[^\W\d]{{2,}}")
+# International, or grouped as in North America, or with a trunk prefix. Bare digits are ids as often as not.
+_PHONE = re.compile(
+    rf"{_START}(?<![\d.\-])(?:\+\d(?:[ .\-]?\(?\d\)?){{7,14}}"
+    r"|(?:1[ .\-])?(?:\(\d{3}\) ?|\d{3}[ .\-])\d{3}[ .\-]\d{4}|0\d{1,4}[ /\-]\d{3,4} ?\d{3,5})(?![\w\-])"
 )
+_CARD = re.compile(
+    rf"{_START}(?<!\.)[2-6](?:\d{{14,18}}|\d{{3}}(?:[ \-]\d{{4}}){{3}}|\d{{3}}[ \-]\d{{6}}[ \-]\d{{4,5}})(?!\w)"
+)
+_STRUCTURE_KEYS = ("role", "type")
+_STRUCTURE_VALUE = re.compile(r"[a-z_.]+")
+_ATTACHMENT = re.compile(r"(?:data:[\w/.+\-]+;base64,)?[\w+/\-]{1024,}=*", re.ASCII)
 
 
-def redact(text: str, known_secrets: Sequence[str] = ()) -> str:
-    """`known_secrets` are removed whatever their shape."""
-    for secret in known_secrets:
-        text = text.replace(secret, REDACTED)
-    lowered = text.lower()
-    for rule in _RULES:
-        for hint in rule.hints:
-            if hint in lowered:
-                text = rule.apply(text)
-                break
-    return text
+def _card(match: re.Match[str]) -> str:
+    digits = [int(digit) for digit in reversed(re.sub(r"\D", "", match[0]))]
+    checksum = sum(digits[::2]) + sum(sum(divmod(2 * digit, 10)) for digit in digits[1::2])
+    return match[0] if checksum % 10 else REDACTED
+
+
+_KINDS: dict[str, Rule] = {
+    "card": partial(_CARD.sub, _card),
+    "email": partial(_EMAIL.sub, REDACTED),
+    "phone": partial(_PHONE.sub, REDACTED),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Redactor:
+    rules: tuple[Rule, ...] = ()
+    # A request's own credentials.
+    secrets: tuple[str, ...] = ()
+
+    @classmethod
+    def from_settings(cls, settings: PrivacySettings) -> "Redactor":
+        rules = [rule for kind, rule in _KINDS.items() if kind in settings.redact]
+        rules += [partial(re.compile(pattern).sub, REDACTED) for pattern in settings.patterns]
+        if settings.function:
+            try:
+                rules.append(partial(_guarded, pkgutil.resolve_name(settings.function)))
+            except Exception as error:
+                raise SettingsError(f"cannot load the privacy function {settings.function}: {error!r}") from None
+        return cls(tuple(rules))
+
+    def with_secrets(self, secrets: tuple[str, ...]) -> "Redactor":
+        return replace(self, secrets=secrets)
+
+    def text(self, text: str) -> str:
+        return self.without_secrets(self.personal(text))
+
+    def name(self, name: str) -> str:
+        """A user's or a conversation's id. One that must go becomes a digest, so that it still tells them apart."""
+        return name if self.text(name) == name else hashlib.sha256(name.encode(errors="replace")).hexdigest()[:16]
+
+    def without_secrets(self, text_or_json: str) -> str:
+        return redact(text_or_json, self.secrets)
+
+    def personal(self, text: str) -> str:
+        for rule in self.rules:
+            text = rule(text)
+        return text
+
+    def personal_in_json(self, document: str) -> str:
+        """The rules see each string as the model does, and so cannot break the JSON around it."""
+        if not self.rules:
+            return document
+        text = json.dumps(self._walk(json.loads(document)), ensure_ascii=False, separators=(",", ":"))
+        return text.encode(errors="backslashreplace").decode()
+
+    def _walk(self, value: Any, key: str = "") -> Any:
+        if isinstance(value, dict):
+            return {name: self._walk(item, name) for name, item in value.items()}
+        if isinstance(value, list):
+            return [self._walk(item) for item in value]
+        if type(value) is int and value >= 10**8:
+            # A card's number can be a JSON number.
+            return value if (cleaned := self.personal(str(value))) == str(value) else cleaned
+        if not isinstance(value, str) or _ATTACHMENT.fullmatch(value):
+            return value
+        return value if key in _STRUCTURE_KEYS and _STRUCTURE_VALUE.fullmatch(value) else self.personal(value)
+
+
+def _guarded(function: Rule, text: str) -> str:
+    """If the user's function fails, nothing is known to be safe."""
+    try:
+        cleaned = function(text)
+        if isinstance(cleaned, str):
+            return cleaned
+        cause = f"returned {type(cleaned).__name__}"
+    except Exception as error:
+        cause = f"raised {type(error).__name__}"
+    lose("redaction_failed", f"the privacy function {cause}, so that text is left out")
+    return REDACTED

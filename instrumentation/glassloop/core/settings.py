@@ -53,11 +53,33 @@ class ToolSettings(Section, frozen=True):
     output_tools: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        for pattern in self.error_patterns:
-            try:
-                re.compile(pattern)
-            except re.error as error:
-                raise ValueError(f"error pattern {pattern!r} is no regular expression: {error}") from None
+        _check_patterns(self.error_patterns)
+
+
+class PrivacySettings(Section, frozen=True):
+    redact: tuple[Literal["email", "phone", "card"], ...] = ()
+    patterns: tuple[str, ...] = ()
+    # "module:name" of a function from text to text.
+    function: str = ""
+    attachment_megabytes: Annotated[float, Meta(ge=0, le=1000)] = 20.0
+
+    def __post_init__(self) -> None:
+        _check_patterns(self.patterns)
+
+
+class IdentitySettings(Section, frozen=True):
+    """Where to look for each, in order."""
+
+    user: tuple[Annotated[str, Meta(pattern="^(provider|(header|baggage):.+)$")], ...] = ("provider",)
+    conversation: tuple[Annotated[str, Meta(pattern="^(header|baggage):.+$")], ...] = ()
+
+
+def _check_patterns(patterns: tuple[str, ...]) -> None:
+    for pattern in patterns:
+        try:
+            re.compile(pattern)
+        except re.error as error:
+            raise ValueError(f"the pattern {pattern!r} is no regular expression: {error}") from None
 
 
 class RunSettings(Section, frozen=True):
@@ -73,6 +95,8 @@ class ExportSettings(Section, frozen=True):
 class Settings(Section, frozen=True):
     prices: dict[str, ModelPrices] = {}
     tools: ToolSettings = ToolSettings()
+    privacy: PrivacySettings = PrivacySettings()
+    identity: IdentitySettings = IdentitySettings()
     runs: RunSettings = RunSettings()
     export: ExportSettings = ExportSettings()
 

@@ -169,6 +169,8 @@ def describe_event(record: RunState | PendingCall | MessageRecord | LossRecord) 
         names.RUN_HEARTBEAT: record.heartbeat_seconds,
         names.RUN_ACTIVITY: record.activity,
         names.RUN_MODELS: record.models,
+        names.RUN_CONTINUES: record.continues,
+        names.RUN_ENDS_WITH: record.ends_with or None,
         names.RUN_INPUT: record.input,
         names.RUN_OUTPUT: record.output,
         **_totals(record),

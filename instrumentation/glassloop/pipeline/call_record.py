@@ -8,7 +8,6 @@ from glassloop.core.messages import Message, Text
 from glassloop.core.prices import Bill
 from glassloop.core.ranges import to_ranges
 from glassloop.core.records import CallRecord, PendingCall
-from glassloop.core.redaction import redact
 from glassloop.core.settings import ModelPrices
 from glassloop.dialects import DIALECTS
 from glassloop.dialects.providers import provider_for
@@ -57,7 +56,7 @@ def call_record(
         context=to_ranges(placement.context_numbers),
         reply=_write_reply(scribe, result) if scribe else None,
         error=_write_error(scribe, result) if scribe else None,
-        whole_messages=whole_messages(call.context, reply, call.secrets) if with_whole_messages else {},
+        whole_messages=whole_messages(call.context, reply, call.redactor) if with_whole_messages else {},
     )
 
 
@@ -81,7 +80,7 @@ def _parameters(call: Call) -> dict[str, Any]:
     """Stop sequences are the user's own text, and so are content."""
     parameters = dict(call.context.request.parameters)
     if (stops := parameters.pop("stop_sequences", None)) and call.placement.scribe:
-        parameters["stop_sequences"] = [redact(stop, call.secrets) for stop in stops]
+        parameters["stop_sequences"] = [call.redactor.text(stop) for stop in stops]
     return parameters
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from glassloop.core import jsonio
 from glassloop.core.calls import Attempt, Endpoint, Failure, Outcome, Reply
+from glassloop.core.redaction import Redactor
 from glassloop.dialects import DIALECTS, read_error
 from glassloop.dialects.streams import is_stream_type, split_stream
 from glassloop.runs.context import Context
@@ -40,7 +41,7 @@ class Call:
     placement: Placement
     start: int
     body_hash: int
-    secrets: tuple[str, ...]
+    redactor: Redactor
     attempts: list[Attempt] = field(default_factory=list)
     reported_pending: bool = False
 

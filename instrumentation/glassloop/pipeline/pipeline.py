@@ -14,6 +14,7 @@ from glassloop.core import jsonio
 from glassloop.core.calls import Attempt, Failure, Request
 from glassloop.core.faults import contained
 from glassloop.core.records import Agent, HttpRecord, RunIdentity, RunStatus, Sink
+from glassloop.core.redaction import Redactor
 from glassloop.core.settings import Settings
 from glassloop.dialects import dialect_for
 from glassloop.pipeline.call_record import call_record, pending_record
@@ -21,6 +22,7 @@ from glassloop.pipeline.exchange import Call, Exchange, HttpRequest, Result
 from glassloop.pipeline.retries import HeldCalls
 from glassloop.runs.context import Context, DigestCache
 from glassloop.runs.linking import newest_turn_keys, reply_keys
+from glassloop.runs.state import Run
 from glassloop.runs.tracker import Tracker, tool_span_id
 
 _SLOW_CALL_NANOSECONDS = 2_000_000_000
@@ -31,6 +33,7 @@ class Pipeline:
         self,
         agent: Agent,
         settings: Settings,
+        redactor: Redactor,
         sink: Sink,
         *,
         keeps_content: bool,
@@ -38,11 +41,12 @@ class Pipeline:
         on_first_call: Callable[[], None] | None = None,
     ) -> None:
         self.keeps_content = keeps_content
+        self.redactor = redactor
         self._settings = settings
         self._sink = sink
         self._on_first_call = on_first_call
         self._whole_messages = whole_messages
-        self._tracker = Tracker(agent, settings, sink, keeps_content=keeps_content)
+        self._tracker = Tracker(agent, settings, redactor, sink, keeps_content=keeps_content)
         self._digests = DigestCache()
         self._held = HeldCalls()
         self._open: dict[str, Exchange] = {}
@@ -83,8 +87,9 @@ class Pipeline:
                 context = Context(request, self._digests)
                 self._end_stream_left_open(context)
                 self._settle_ended()
-                placement = self._tracker.begin(context, now, http.secrets)
-                call = Call(http.endpoint, context, placement, now, body_hash, http.secrets)
+                redactor = self.redactor.with_secrets(http.secrets)
+                placement = self._tracker.begin(context, now, redactor)
+                call = Call(http.endpoint, context, placement, now, body_hash, redactor)
             exchange = self._open[call.placement.span_id] = Exchange(call, now)
             return exchange
 
@@ -106,6 +111,14 @@ class Pipeline:
         with self._exclusive() as entered:
             step = self._tracker.step_running_tools() if entered else None
             return (step.run.identity, tool_span_id(step)) if step else None
+
+    def end_boundary(self, run: Run, error_type: str) -> None:
+        with self._exclusive() as entered:
+            if entered:
+                # No retry can come now.
+                for held in self._held.take_for(run):
+                    self._finish(held.exchange, held.result)
+                self._tracker.runs.end_bounded(run, error_type)
 
     def record(self, record: HttpRecord) -> None:
         with self._lock:
@@ -176,6 +189,10 @@ class Pipeline:
             self._sink(record)
         last = call.attempts[-1]
         self._tracker.finish(call.placement, call.context, result.reply, result.outcome, last.error_type, last.end)
+
+
+# A function, because a forked child has a pipeline of its own.
+CurrentPipeline = Callable[[], Pipeline]
 
 
 def _read_request(http: HttpRequest) -> Request | None:

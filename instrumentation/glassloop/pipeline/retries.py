@@ -5,10 +5,11 @@ failure an SDK would retry is held for as long as the SDK might wait.
 """
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from glassloop.pipeline.exchange import Exchange, Result
-from glassloop.runs.state import Step
+from glassloop.runs.state import Run, Step
 
 # The openai and anthropic SDKs back off for at most 8 s, or as long as Retry-After says.
 _LONGEST_BACKOFF_SECONDS = 10.0
@@ -45,10 +46,16 @@ class HeldCalls:
         return chosen
 
     def take_expired(self, now: float) -> list[Held]:
-        expired = [held for calls in self._by_body.values() for held in calls if held.until <= now]
-        for held in expired:
+        return self._take(lambda held: held.until <= now)
+
+    def take_for(self, run: Run) -> list[Held]:
+        return self._take(lambda held: held.exchange.call.placement.run is run)
+
+    def _take(self, is_wanted: Callable[[Held], bool]) -> list[Held]:
+        wanted = [held for calls in self._by_body.values() for held in calls if is_wanted(held)]
+        for held in wanted:
             self._release(held)
-        return expired
+        return wanted
 
     def _release(self, held: Held) -> None:
         body_hash = held.exchange.call.body_hash

@@ -1,13 +1,12 @@
 """The conventions' whole-message attributes, for back ends that know nothing of our books."""
 
-from collections.abc import Sequence
 from itertools import zip_longest
 
 from glassloop.core import jsonio, names
 from glassloop.core.calls import Reply
 from glassloop.core.jsonio import Object
 from glassloop.core.messages import Message, Opaque, Part, Reasoning, ToolCall, ToolDefinition, ToolResult
-from glassloop.core.redaction import redact
+from glassloop.core.redaction import Redactor
 from glassloop.runs.context import Context
 
 _FINISH_REASONS = {
@@ -20,7 +19,7 @@ _FINISH_REASONS = {
 }
 
 
-def whole_messages(context: Context, reply: Reply | None, secrets: Sequence[str]) -> dict[str, str]:
+def whole_messages(context: Context, reply: Reply | None, redactor: Redactor) -> dict[str, str]:
     values: dict[str, list[Object]] = {}
     for position, entry in enumerate(context.entries):
         message = context.message(position)
@@ -36,7 +35,10 @@ def whole_messages(context: Context, reply: Reply | None, secrets: Sequence[str]
             for choice, reason in zip_longest(reply.choices, reply.finish_reasons, fillvalue="error")
             if isinstance(choice, Message) and isinstance(reason, str)
         ]
-    return {name: redact(jsonio.as_text(value), secrets) for name, value in values.items()}
+    return {
+        name: redactor.without_secrets(redactor.personal_in_json(jsonio.as_text(value)))
+        for name, value in values.items()
+    }
 
 
 def _message(message: Message) -> Object:

@@ -7,22 +7,23 @@ JSON text can contain.
 
 import re
 import time
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 
 from xxhash import xxh3_64_intdigest
 
 from glassloop.core import jsonio
+from glassloop.core.faults import lose
 from glassloop.core.ids import new_id
 from glassloop.core.jsonio import Encoded
 from glassloop.core.messages import SUMMARY_LENGTH, Message
 from glassloop.core.records import BLOB_MARK, MessageRecord, RunIdentity, Sink
-from glassloop.core.redaction import redact
+from glassloop.core.redaction import Redactor
 from glassloop.runs.context import Context
 
 _SMALLEST_BLOB = 8192
 # In characters, of up to four bytes each.
 _LARGEST_PIECE = 250_000
-_BASE64 = re.compile(rf'(?:(?<=")|(?<=base64,))([A-Za-z0-9+/]{{{_SMALLEST_BLOB},}}+={{0,2}})(?=\\*")')
+_BASE64 = re.compile(rf'(?:(?<=")|(?<=base64,))([A-Za-z0-9+/_-]{{{_SMALLEST_BLOB},}}+={{0,2}})(?=\\*")')
 _SECONDS_PER_DAY = 86_400
 
 
@@ -30,9 +31,9 @@ def today() -> int:
     return int(time.time() // _SECONDS_PER_DAY)
 
 
-def summarise(message: Message, secrets: Sequence[str]) -> str:
+def summarise(message: Message, redactor: Redactor) -> str:
     # Redact a longer text first, or the cut could leave half a secret that no rule matches.
-    return redact(message.outline(SUMMARY_LENGTH * 3), secrets)[:SUMMARY_LENGTH]
+    return redactor.without_secrets(message.outline(SUMMARY_LENGTH * 3, redactor.personal))[:SUMMARY_LENGTH]
 
 
 class Book:
@@ -48,9 +49,12 @@ class Book:
 class Scribe:
     """Writes one call's content into its book."""
 
-    def __init__(self, book: Book, run: RunIdentity, dialect: str, secrets: Sequence[str], sink: Sink) -> None:
+    def __init__(
+        self, book: Book, run: RunIdentity, dialect: str, redactor: Redactor, largest_attachment: float, sink: Sink
+    ) -> None:
         self.book = book
-        self.secrets = secrets
+        self.redactor = redactor
+        self._largest_attachment = largest_attachment
         self._run = run
         self._dialect = dialect
         self._sink = sink
@@ -74,16 +78,26 @@ class Scribe:
         if "\\u" in text or "\\/" in text:
             # Equal JSON without the optional escapes, so that it can be read and searched.
             text = jsonio.unescaped(text)
-        body = self._redact_and_cut(text)
-        return self._send(key, kind, slot, message.role, summarise(message, self.secrets), body)
+        body = self._redact_and_cut(self.redactor.personal_in_json(text))
+        return self._send(key, kind, slot, message.role, summarise(message, self.redactor), body)
 
     def _redact_and_cut(self, text: str) -> str:
         if len(text) < _SMALLEST_BLOB:
-            return redact(text, self.secrets)
+            return self.redactor.without_secrets(text)
         # Text and base64 take turns. Base64 is not redacted: by chance it would match a key's shape.
-        pieces = [piece if i % 2 else redact(piece, self.secrets) for i, piece in enumerate(_BASE64.split(text))]
+        pieces = [
+            self._within_limit(piece) if i % 2 else self.redactor.without_secrets(piece)
+            for i, piece in enumerate(_BASE64.split(text))
+        ]
         text_too_long = sum(map(len, pieces[::2])) > _LARGEST_PIECE
         return "".join(self._blobs(p) if i % 2 or text_too_long else p for i, p in enumerate(pieces))
+
+    def _within_limit(self, base64: str) -> str:
+        size = len(base64) * 3 // 4
+        if size <= self._largest_attachment:
+            return base64
+        lose("attachment_too_large", "an attachment is larger than privacy.attachment_megabytes, and is left out")
+        return f"[left out: {size} bytes]"
 
     def _blobs(self, text: str) -> str:
         marks = []

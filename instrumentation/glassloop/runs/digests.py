@@ -7,6 +7,7 @@ import json
 import re
 
 from msgspec import Struct
+from xxhash import xxh3_64_intdigest
 
 from glassloop.core import jsonio
 from glassloop.core.messages import Message, Opaque, Text, ToolCall, ToolResult
@@ -34,6 +35,11 @@ class Digest(Struct, frozen=True, gc=False):
         return self.role == "user" and not self.observes
 
 
+def stable_hash(*values: str | int) -> int:
+    """Unlike `hash`, the same in every process."""
+    return xxh3_64_intdigest("\0".join(map(str, values)).encode(errors="replace"))
+
+
 def digest(message: Message) -> Digest:
     calls = message.tool_calls
     call_keys = tuple(call_key(call) for call in calls)
@@ -48,7 +54,7 @@ def digest(message: Message) -> Digest:
     others = tuple(part.kind for part in message.parts if isinstance(part, Opaque))
     return Digest(
         role=message.role,
-        fingerprint=hash((message.role, text, call_keys, others, *(result.text for result in results))),
+        fingerprint=stable_hash(message.role, text, *call_keys, *others, *(result.text for result in results)),
         call_keys=call_keys,
         call_ids=tuple(call.id for call in calls),
         opening=leading[:OPENING_LENGTH],
@@ -60,7 +66,7 @@ def digest(message: Message) -> Digest:
 
 def call_key(call: ToolCall) -> int:
     arguments = jsonio.loads_or_text(call.arguments) or {}
-    return hash((call.name, json.dumps(arguments, sort_keys=True)))
+    return stable_hash(call.name, json.dumps(arguments, sort_keys=True))
 
 
 def find_observation(message: Message) -> re.Match[str] | None:

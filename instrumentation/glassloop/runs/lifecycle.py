@@ -25,27 +25,27 @@ class OpenRuns:
         self._sink = sink
         self._runs: dict[Run, None] = {}
 
-    def start(self, conversation: Conversation, now: int, summary: str, user: str) -> Run:
+    def start(self, conversation: Conversation, now: int, user: str) -> Run:
         trace_id, parent_span_id = _application_span() or (new_id(16), "")
         agent = self._agent
         identity = RunIdentity(
             new_id(), conversation.id, trace_id, new_id(), parent_span_id, agent.name, agent.version, user
         )
-        run = Run(identity, conversation, start=now, end=now, input=summary)
+        run = Run(identity, conversation, start=now, end=now, input="")
         if len(self._runs) >= _MOST_OPEN_RUNS and (idle := self._oldest_idle_run()):
             self.close(idle)
         self.keep_open(run)
         return run
 
     def _oldest_idle_run(self) -> Run | None:
-        return next((run for run in self._runs if not run.calls_in_flight), None)
+        return next((run for run in self._runs if not run.calls_in_flight and not run.bounded), None)
 
     def keep_open(self, run: Run) -> None:
         run.status, run.report_at = "running", 0.0
         self._runs[run] = None
 
     def only_waiting_step(self) -> Step | None:
-        steps = (step for run in self._runs for step in run.waiting if step.tools or step.action)
+        steps = (step for run in self._runs if not run.bounded for step in run.waiting if step.tools or step.action)
         first = next(steps, None)
         return first if next(steps, None) is None else None
 
@@ -90,10 +90,17 @@ class OpenRuns:
         run.closed_before = True
         self._report(run)
 
+    def end_bounded(self, run: Run, error_type: str) -> None:
+        run.bounded, run.closes_at, run.end = False, 0.0, time.time_ns()
+        if error_type:
+            run.ending, run.error_type = "failed", run.error_type or error_type
+        if not run.calls_in_flight:
+            self.close(run)
+
     def tick(self) -> None:
         now = time.monotonic()
         for run in list(self._runs):
-            if not run.calls_in_flight and now >= run.closes_at:
+            if not run.calls_in_flight and not run.bounded and now >= run.closes_at:
                 self.close(run)
             elif now >= run.report_at:
                 self._report(run)
@@ -106,7 +113,7 @@ class OpenRuns:
         if interruption == "failed":
             self._sink(CrashRecord(self._agent.name, error_type))
         for run in list(self._runs):
-            at_work = run.calls_in_flight or any(not step.answers_by_tool for step in run.waiting)
+            at_work = run.bounded or run.calls_in_flight or any(not step.answers_by_tool for step in run.waiting)
             if at_work and interruption == "running":
                 self._report(run)
                 continue
@@ -131,6 +138,8 @@ class OpenRuns:
                 models=run.models,
                 input=run.input,
                 output=run.output,
+                continues=run.continues,
+                ends_with=run.ends_with,
                 ledger=run.ledger,
             )
         )

@@ -46,8 +46,12 @@ def reply_keys(reply: Reply) -> set[Hashable]:
     return _repeat_keys([digest(choice) for choice in reply.choices])
 
 
+def newest_turn(history: Sequence[Digest]) -> range:
+    return next(_assistant_turns(history), range(0))
+
+
 def newest_turn_keys(history: Sequence[Digest]) -> set[Hashable]:
-    turn = next(_assistant_turns(history), range(0))
+    turn = newest_turn(history)
     return _repeat_keys(history[turn.start : turn.stop])
 
 
@@ -115,7 +119,7 @@ class ReplyIndex:
                 if not table[key]:
                     del table[key]
 
-    def find(self, context: Context, caller: Step | None) -> Match | None:
+    def find(self, context: Context, caller: Step | None, user: str) -> Match | None:
         """`caller` is the last step begun in this thread or task. It only ever breaks a tie."""
         request = context.request
         for key in (
@@ -125,12 +129,12 @@ class ReplyIndex:
             if named := self._unfollowed.get(key) or self._followed.get(key):
                 return Match(_caller_or_newest(list(named), caller), range(0))
         for age, turn in enumerate(_assistant_turns(context.history)):
-            if match := self._find_repeated(context.history, turn, caller, is_newest=age == 0):
+            if match := self._find_repeated(context.history, turn, caller, user, is_newest=age == 0):
                 return match
         return self._find_by_result_id(context.history)
 
     def _find_repeated(
-        self, history: Sequence[Digest], turn: range, caller: Step | None, *, is_newest: bool
+        self, history: Sequence[Digest], turn: range, caller: Step | None, user: str, *, is_newest: bool
     ) -> Match | None:
         repeated = history[turn.start : turn.stop]
         keys = _repeat_keys(repeated)
@@ -153,7 +157,8 @@ class ReplyIndex:
             # Agents add passing reminders to the end of a request, so look a little further back.
             same_previous = previous in answer.tail[-1 if after_system else -3 :]
             awaited = bool(same_calls) and answer.step in answer.step.run.waiting
-            if not (same_ids or same_previous or awaited):
+            someone_elses = user and answer.step.run.identity.user not in ("", user)
+            if someone_elses or not (same_ids or same_previous or awaited):
                 return None
             shared = len(tail.intersection(answer.tail))
             verbatim = any(item.fingerprint in answer.fingerprints for item in repeated)
@@ -169,7 +174,7 @@ class ReplyIndex:
 
     def _find_by_result_id(self, history: Sequence[Digest]) -> Match | None:
         """The reply was summarised away, but a result of its tools is still there."""
-        turn = next(_assistant_turns(history), range(0))
+        turn = newest_turn(history)
         for item in reversed(history[turn.stop :]):
             for result_id in item.result_ids:
                 if len(answers := self._unfollowed.get(("call_id", result_id), {})) == 1:

@@ -74,6 +74,12 @@ class Run:
     # Tools whose last call failed. The next call of one is a retry.
     failing_tools: set[str] = field(default_factory=set)
     closed_before: bool = False
+    # Its end will be announced, so nothing that the traffic shows closes it.
+    bounded: bool = False
+    # Nothing here was known of its conversation. Then the seam that it continues lets the server look.
+    is_first: bool = False
+    continues: str = ""
+    ends_with: tuple[str, ...] = ()
     sequence: int = 0
     # On the monotonic clock. Zero after a change, so that the next tick reports it.
     report_at: float = 0.0

@@ -7,7 +7,7 @@ from typing import Any
 from glassloop.core import jsonio
 from glassloop.core.jsonio import Object, obj
 from glassloop.core.messages import ToolResult
-from glassloop.core.redaction import redact
+from glassloop.core.redaction import Redactor
 
 UNKNOWN_ERROR = "tool_error"
 
@@ -23,8 +23,9 @@ _SEARCHED_CHARACTERS = 4096
 
 
 class FailureReader:
-    def __init__(self, patterns: Sequence[str], *, keeps_content: bool) -> None:
+    def __init__(self, patterns: Sequence[str], redactor: Redactor, *, keeps_content: bool) -> None:
         self._patterns = [re.compile(pattern) for pattern in (*patterns, *_BUILT_IN_PATTERNS)]
+        self._redactor = redactor
         self._keeps_content = keeps_content
 
     def error_code(self, result: ToolResult, fields: Object) -> str:
@@ -33,16 +34,22 @@ class FailureReader:
             return self._code_in(fields)
         for pattern in self._patterns:
             if match := pattern.search(result.text, 0, _SEARCHED_CHARACTERS):
-                return _first_code(match.groupdict().get("code"))
+                return self._first_code(match.groupdict().get("code"))
         return self._code_in(fields) if result.is_error else ""
 
     def _code_in(self, fields: Object) -> str:
         error = fields.get("error") or next(iter(jsonio.array(fields.get("errors"))), None)
-        return _first_code(
+        return self._first_code(
             *(obj(error).get(key) for key in ("code", "type", "status")),
             *(fields.get(key) for key in ("error_code", "code", "status_code")),
             # One word may be a code, or may be the error's text.
             error if self._keeps_content or isinstance(error, int) else None,
+        )
+
+    def _first_code(self, *candidates: Any) -> str:
+        codes = (str(candidate) for candidate in candidates if type(candidate) in (str, int))
+        return next(
+            (code for code in codes if _CODE.fullmatch(code) and self._redactor.text(code) == code), UNKNOWN_ERROR
         )
 
 
@@ -52,8 +59,3 @@ def _has_error_field(fields: Object) -> bool:
     if (error and not isinstance(error, float)) or jsonio.array(fields.get("errors")):
         return True
     return fields.get("status") == "error" or fields.get("isError") is True or fields.get("is_error") is True
-
-
-def _first_code(*candidates: Any) -> str:
-    codes = (str(candidate) for candidate in candidates if type(candidate) in (str, int))
-    return next((code for code in codes if _CODE.fullmatch(code) and redact(code) == code), UNKNOWN_ERROR)

@@ -9,7 +9,7 @@ from glassloop.core import jsonio
 from glassloop.core.calls import Reply
 from glassloop.core.messages import ToolResult
 from glassloop.core.records import ToolOutcome, ToolRecord
-from glassloop.core.redaction import redact
+from glassloop.core.secrets import redact
 from glassloop.runs.context import Context
 from glassloop.runs.digests import call_key, find_observation
 from glassloop.runs.state import AskedTool, Step

@@ -1,20 +1,23 @@
 """Place each model call in a step, a run and a conversation. Not thread-safe: the pipeline holds the lock."""
 
 import time
-from collections.abc import Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from glassloop.core.calls import Outcome, Reply
 from glassloop.core.ids import new_id
 from glassloop.core.messages import SUMMARY_LENGTH
 from glassloop.core.records import Agent, Link, RunStatus, Sink
-from glassloop.core.redaction import redact
+from glassloop.core.redaction import Redactor
 from glassloop.core.settings import Settings
 from glassloop.runs.book import Scribe, summarise
+from glassloop.runs.boundaries import Boundary, active_boundary, identify
 from glassloop.runs.context import Context
+from glassloop.runs.digests import digest
 from glassloop.runs.lifecycle import OpenRuns
 from glassloop.runs.linking import Match, ReplyIndex
+from glassloop.runs.seams import repeated_seam, seam
 from glassloop.runs.state import AskedTool, Conversation, Run, Step
 from glassloop.runs.tool_failures import FailureReader
 from glassloop.runs.tools import (
@@ -30,6 +33,8 @@ from glassloop.runs.tools import (
 _BRIEF_WAIT_SECONDS = 10.0
 _ENDINGS: dict[Outcome, RunStatus] = {"ok": "completed", "error": "failed", "cancelled": "cancelled"}
 _MOST_MODELS = 8
+# The answer may be followed by other calls, as for a title.
+_MOST_SEAMS = 4
 
 
 @dataclass(eq=False, slots=True)
@@ -49,11 +54,16 @@ class Placement:
 
 
 class Tracker:
-    def __init__(self, agent: Agent, settings: Settings, sink: Sink, *, keeps_content: bool) -> None:
+    def __init__(
+        self, agent: Agent, settings: Settings, redactor: Redactor, sink: Sink, *, keeps_content: bool
+    ) -> None:
         self._settings = settings
+        self._redactor = redactor
         self._sink = sink
+        # Remembered so that the turns of one share its book.
+        self._named_conversation = lru_cache(maxsize=2000)(Conversation)
         self._keeps_content = keeps_content
-        self._failures = FailureReader(settings.tools.error_patterns, keeps_content=keeps_content)
+        self._failures = FailureReader(settings.tools.error_patterns, redactor, keeps_content=keeps_content)
         self._replies = ReplyIndex()
         self.runs = OpenRuns(agent, settings.runs, self._failures, sink)
         # A hint only: some frameworks make each call in a new task, where it is unset or stale.
@@ -61,24 +71,33 @@ class Tracker:
 
     def step_running_tools(self) -> Step | None:
         """The step whose tool is most likely the code that is running now."""
+        if boundary := active_boundary():
+            return boundary.run.waiting[-1] if boundary.run and boundary.run.waiting else None
         if caller := self.caller.get():
             return caller if caller in caller.run.waiting else None
         step = self.runs.only_waiting_step()
         return step if step and step.origin.may_have_started_current_code() else None
 
-    def begin(self, context: Context, now: int, secrets: Sequence[str]) -> Placement:
-        is_embedding = context.request.operation == "embeddings"
-        match = None if is_embedding else self._replies.find(context, self.caller.get())
+    def begin(self, context: Context, now: int, redactor: Redactor) -> Placement:
+        is_embedding, boundary = context.request.operation == "embeddings", active_boundary()
+        # The provider's user field is part of the request, and so is content.
+        named = context.request.user if self._keeps_content else ""
+        user = redactor.name(identify(self._settings.identity.user, boundary, named))[:SUMMARY_LENGTH]
+        match = None if is_embedding else self._replies.find(context, self.caller.get(), user)
         host = self.step_running_tools() if is_embedding else None
         goes_on = match is not None and _goes_on(match, context)
-        if host:
+        if boundary:
+            run = boundary.run = boundary.run or self._start_run(match, boundary, boundary.start, user)
+            goes_on = goes_on and match is not None and match.answer.step.run is run
+        elif host:
             run = host.run
-        elif match and goes_on:
-            run = match.answer.step.run
         else:
-            run = self._start_run(
-                match.answer.step.run.conversation if match else Conversation(), context, now, secrets
-            )
+            run = match.answer.step.run if match and goes_on else self._start_run(match, None, now, user)
+        if run.is_first and not run.continues and not (match and match.answer.step.run is run):
+            run.continues = repeated_seam(run.identity.user, context.history)
+        # An embedding's text stands in only until the model is asked something.
+        if self._keeps_content and not run.steps and (question := context.last_user_message()):
+            run.input = summarise(question, redactor)
 
         self.runs.keep_open(run)
         run.calls_in_flight += 1
@@ -90,13 +109,14 @@ class Tracker:
         placement = Placement(run, run.ledger.totals.calls, "", _link(match))
         if self._keeps_content:
             book, dialect = run.conversation.book(), context.request.dialect
-            placement.scribe = Scribe(book, run.identity, dialect, secrets, self._sink)
+            largest_attachment = self._settings.privacy.attachment_megabytes * 1e6
+            placement.scribe = Scribe(book, run.identity, dialect, redactor, largest_attachment, self._sink)
             placement.context_numbers = placement.scribe.write_context(context)
         if match and not match.answer.followed:
             self._end_followed_step(match, context, placement, now, goes_on=goes_on)
 
-        if host:
-            placement.parent_span_id = tool_span_id(host)
+        if is_embedding and (host or boundary):
+            placement.parent_span_id = tool_span_id(host) if host else run.identity.span_id
         else:
             run.steps += 1
             step = placement.step = Step(run, run.steps, now, placement.number, placement.span_id, model)
@@ -105,12 +125,13 @@ class Tracker:
             self.caller.set(step)
         return placement
 
-    def _start_run(self, conversation: Conversation, context: Context, now: int, secrets: Sequence[str]) -> Run:
-        if not self._keeps_content:
-            return self.runs.start(conversation, now, "", "")
-        question = context.last_user_message()
-        user = redact(context.request.user, secrets)[:SUMMARY_LENGTH]
-        return self.runs.start(conversation, now, summarise(question, secrets) if question else "", user)
+    def _start_run(self, match: Match | None, boundary: Boundary | None, start: int, user: str) -> Run:
+        name = self._redactor.name(identify(self._settings.identity.conversation, boundary))[:SUMMARY_LENGTH]
+        followed = match.answer.step.run.conversation if match else None
+        conversation = self._named_conversation(name) if name else followed or Conversation()
+        run = self.runs.start(conversation, start, user)
+        run.bounded, run.is_first = boundary is not None, not name and followed is None
+        return run
 
     def _end_followed_step(
         self, match: Match, context: Context, placement: Placement, now: int, *, goes_on: bool
@@ -145,7 +166,7 @@ class Tracker:
             self._sink(record)
         step.run.failing_tools = step.run.failing_tools.difference(tool.name for tool in step.tools) | failed
         self.runs.end_step(step, end)
-        if not goes_on and not step.run.calls_in_flight:
+        if not goes_on and not step.run.calls_in_flight and not step.run.bounded:
             self.runs.close(step.run)
 
     def finish(
@@ -171,8 +192,11 @@ class Tracker:
                 note_asked_tools(step, reply, self._settings.tools.output_tools)
                 run.ledger.totals.tool_calls += len(step.tools)
             self._replies.add(step, context, reply)
+            if not step.tools or step.answers_by_tool:
+                ending = seam(run.identity.user, context.history, [digest(reply.choices[0])])
+                run.ends_with = (*run.ends_with, ending)[-_MOST_SEAMS:]
             if placement.scribe:
-                run.output = summarise(reply.choices[0], placement.scribe.secrets)
+                run.output = summarise(reply.choices[0], placement.scribe.redactor)
 
         if step.tools or step.action or step.paused:
             run.waiting.append(step)
@@ -185,7 +209,7 @@ class Tracker:
             # An agent may well try a failed call again in the middle of a run.
             wait = _BRIEF_WAIT_SECONDS if outcome != "ok" and step.number > 1 else 0.0
         run.closes_at = time.monotonic() + wait
-        if not wait and not run.calls_in_flight:
+        if not wait and not run.calls_in_flight and not run.bounded:
             self.runs.close(run)
 
 

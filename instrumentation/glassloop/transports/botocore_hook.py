@@ -6,8 +6,9 @@ from types import ModuleType
 from typing import Any
 
 from glassloop.core.faults import contained
+from glassloop.pipeline.pipeline import CurrentPipeline
 from glassloop.transports.tee import SyncTee
-from glassloop.transports.watching import CurrentPipeline, Watched, begin, is_model_path
+from glassloop.transports.watching import Watched, begin, is_model_path
 
 
 def patch(endpoint: ModuleType, current_pipeline: CurrentPipeline) -> None:

@@ -11,9 +11,10 @@ from types import ModuleType
 from typing import Any
 
 from glassloop.core.faults import contained
+from glassloop.pipeline.pipeline import CurrentPipeline
 from glassloop.transports.tee import tee_classes
 from glassloop.transports.tool_http import trace_tool_request
-from glassloop.transports.watching import CurrentPipeline, Watched, begin, is_model_path
+from glassloop.transports.watching import Watched, begin, is_model_path
 
 
 def patch(httpx: ModuleType, current_pipeline: CurrentPipeline) -> None:

@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from functools import cache
 from types import ModuleType
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from opentelemetry import context as otel_context
 from opentelemetry.instrumentation import httpx as instrumentation
@@ -25,7 +25,6 @@ from glassloop.core import names
 from glassloop.core.faults import contained
 from glassloop.core.ids import new_id
 from glassloop.core.records import HttpRecord, RunIdentity
-from glassloop.core.redaction import redact
 from glassloop.pipeline.pipeline import Pipeline
 
 _URL_ATTRIBUTES = ("http.url", "url.full")
@@ -104,7 +103,7 @@ class TracedRequest:
     def _safe_url(self, url: str) -> str:
         """The query holds keys and the tool's arguments. The path can hold arguments too."""
         parts = urlsplit(url)
-        path = redact(parts.path) if self._pipeline.keeps_content else ""
+        path = self._pipeline.redactor.text(unquote(parts.path)) if self._pipeline.keeps_content else ""
         return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{path}"
 
 

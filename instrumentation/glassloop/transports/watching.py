@@ -14,8 +14,6 @@ from glassloop.dialects import dialect_for
 from glassloop.pipeline.exchange import Exchange, HttpRequest, HttpResponse
 from glassloop.pipeline.pipeline import Pipeline
 
-CurrentPipeline = Callable[[], Pipeline]
-
 _KEY_HEADERS = ("authorization", "api-key", "x-api-key", "x-goog-api-key")
 # Shorter keys are placeholders such as "not-needed", which also occur in ordinary text.
 _SHORTEST_KEY = 20

@@ -28,7 +28,7 @@ def build_transcript(reader: Reader, runs: list[Run]) -> list[Turn]:
     previous: list[StoredMessage] = []
     for call in calls:
         context = [message for message in content.context(call) if message.role not in ("parameters", "tools")]
-        said = _new_messages(context, previous) if names.FOLLOWS_RUN in call.attributes else context
+        said = _new_messages(context, previous) if previous else context
         answers = (content.pointed_to(call, name) for name in (names.REPLY, names.ERROR_MESSAGE))
         turns[call.run_id].lines += [Line(call, message) for message in (*said, *filter(None, answers))]
         previous = context

@@ -42,7 +42,7 @@ def build_tree(run: Run, spans: list[Span], content: Content) -> list[Node]:
     nodes = {span_id: _node(span, by_id, content) for span_id, span in by_id.items()}
     for span in by_id.values():
         # A step is sent when it ends, so the one in progress has only its model call so far.
-        if span.is_turn and span.parent_span_id not in nodes:
+        if span.is_turn and span.parent_span_id and span.parent_span_id not in nodes:
             nodes[span.parent_span_id] = Node(
                 span_id=span.parent_span_id,
                 type="step",

@@ -47,6 +47,7 @@ class RunFilter(Struct, frozen=True):
     status: Status | Literal[""] = ""
     service: str = ""
     model: str = ""
+    user: str = ""
     conversation: str = ""
     q: Annotated[str, Meta(max_length=1000)] = ""
     sort: SortKey = "start"

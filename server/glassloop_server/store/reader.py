@@ -19,7 +19,7 @@ _MESSAGE_COLUMNS = "number, kind, dialect, slot, role, summary, toString(digest)
 # Base64 blobs are left out; the pieces of an oversized text are not.
 _MATCHES = (
     "multiSearchAnyCaseInsensitiveUTF8(body, {needles:Array(String)})"
-    " AND (kind != 'blob' OR match(body, '[^A-Za-z0-9+/=]'))"
+    " AND (kind != 'blob' OR match(body, '[^A-Za-z0-9+/=_-]'))"
 )
 
 
@@ -42,6 +42,7 @@ class Reader:
             "status = {status:String}": wanted.status,
             "service = {service:String}": wanted.service,
             "has(models, {model:String})": wanted.model,
+            "user = {user:String}": wanted.user,
             "conversation_id = {conversation:String}": wanted.conversation,
             f"(startsWith(id, {{q:String}}) OR id IN (SELECT run_id FROM messages WHERE {_MATCHES}))": wanted.q,
         }

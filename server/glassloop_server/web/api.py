@@ -14,6 +14,7 @@ from glassloop_server.reading.search import search_runs
 from glassloop_server.reading.tree import build_tree
 from glassloop_server.store.history import Minimums, distributions
 from glassloop_server.store.models import RunFilter, Span
+from glassloop_server.store.rankings import Ranking, rank
 from glassloop_server.store.reader import Reader
 from glassloop_server.web.backend import CurrentBackend, CurrentReader, json_response, parse_query
 
@@ -74,6 +75,11 @@ def search(
     limit: Annotated[int, Query(ge=1, le=10_000)] = 20,
 ) -> Response:
     return json_response(search_runs(reader, q, limit))
+
+
+@router.get("/cost")
+def cost(request: Request, reader: CurrentReader) -> Response:
+    return json_response(rank(reader, parse_query(request, Ranking)))
 
 
 @router.get("/history")

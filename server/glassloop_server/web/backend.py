@@ -1,5 +1,6 @@
 """What the routes work with."""
 
+import logging
 import time
 from dataclasses import dataclass, field
 from typing import Annotated, Any, TypeVar
@@ -9,8 +10,12 @@ from fastapi import Depends, HTTPException, Request, Response
 
 from glassloop.core.ids import new_id
 from glassloop_server.ingest.intake import SpoolReader
+from glassloop_server.store.engine import StoreError
+from glassloop_server.store.joins import Joiner
 from glassloop_server.store.reader import Reader
 from glassloop_server.store.writer import Writer
+
+log = logging.getLogger("glassloop.server")
 
 Query = TypeVar("Query")
 
@@ -19,9 +24,18 @@ Query = TypeVar("Query")
 class Backend:
     reader: Reader
     writer: Writer
-    spool: SpoolReader | None = None
+    spool: SpoolReader
+    joiner: Joiner
     instance: str = field(default_factory=new_id)
     last_used: float = field(default_factory=time.monotonic)
+
+    def catch_up(self) -> None:
+        """An agent that has just exited may have left its last batches in the spool."""
+        self.spool.read_in()
+        try:
+            self.joiner.join()
+        except StoreError as error:
+            log.error("%s", error)
 
 
 def _backend(request: Request) -> Backend:
@@ -34,9 +48,7 @@ CurrentBackend = Annotated[Backend, Depends(_backend)]
 
 
 def _reader(backend: CurrentBackend) -> Reader:
-    # An agent that has just exited may have left its last batches in the spool.
-    if backend.spool:
-        backend.spool.read_in()
+    backend.catch_up()
     return backend.reader
 
 

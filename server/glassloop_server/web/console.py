@@ -12,6 +12,7 @@ from glassloop_server.reading.lookup import CONTENT_WAS_OFF, NotFound, find_call
 from glassloop_server.reading.transcript import build_transcript
 from glassloop_server.reading.tree import build_tree, walk
 from glassloop_server.store.models import RunFilter, Span
+from glassloop_server.store.rankings import Ranking, rank
 from glassloop_server.store.reader import Reader
 from glassloop_server.web.backend import CurrentReader, parse_query
 from glassloop_server.web.templating import render
@@ -93,7 +94,7 @@ def _tool_pane(reader: Reader, content: Content, tool: Span, cause: Span | None)
     }
 
 
-@router.get("/conversations/{conversation_id}")
+@router.get("/conversations/{conversation_id:path}")
 def conversation(
     request: Request,
     conversation_id: str,
@@ -106,6 +107,12 @@ def conversation(
         raise NotFound(f"There is no conversation {conversation_id!r}.")
     turns = build_transcript(reader, runs[: wanted.limit])
     return render(request, "conversation.html", turns=turns, wanted=wanted, has_more=len(runs) > wanted.limit)
+
+
+@router.get("/cost")
+def cost(request: Request, reader: CurrentReader) -> Response:
+    wanted = parse_query(request, Ranking)
+    return render(request, "cost.html", wanted=wanted, spenders=rank(reader, wanted))
 
 
 @router.get("/messages/{book_id}/{number}")

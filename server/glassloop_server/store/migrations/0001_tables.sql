@@ -200,6 +200,9 @@ CREATE TABLE IF NOT EXISTS run_states (
     models Array(LowCardinality(String)),
     input String CODEC(ZSTD(3)),
     output String CODEC(ZSTD(3)),
+    continues String,
+    ends_with Array(String),
+    stored_at DateTime('UTC') DEFAULT now(),
     calls UInt32,
     tool_calls UInt32,
     failed_calls UInt32,
@@ -242,6 +245,8 @@ SELECT
     JSONExtract(a['glassloop.run.models'], 'Array(String)') AS models,
     a['glassloop.run.input'] AS input,
     a['glassloop.run.output'] AS output,
+    a['glassloop.run.continues'] AS continues,
+    JSONExtract(a['glassloop.run.ends_with'], 'Array(String)') AS ends_with,
     toUInt32OrZero(a['glassloop.run.calls']) AS calls,
     toUInt32OrZero(a['glassloop.run.tool_calls']) AS tool_calls,
     toUInt32OrZero(a['glassloop.run.failed_calls']) AS failed_calls,
@@ -259,6 +264,14 @@ SELECT
     toUInt16OrZero(ResourceAttributes['glassloop.format']) AS format
 FROM otel_logs
 WHERE EventName = 'glassloop.run' AND id != '';
+
+-- Conversations that the server has found to go on from another, and the first one of their line.
+CREATE TABLE IF NOT EXISTS conversation_joins (
+    conversation_id String,
+    joined_to String,
+    joined_at DateTime64(9, 'UTC')
+) ENGINE = ReplacingMergeTree(joined_at)
+ORDER BY conversation_id;
 
 -- Every other log record: our reports of losses, and whatever other instrumentations send.
 CREATE TABLE IF NOT EXISTS events (

@@ -3,7 +3,8 @@
 -- A run that misses three heartbeats is abandoned. The two seconds allow for the export interval.
 CREATE OR REPLACE VIEW runs AS
 SELECT
-    * EXCEPT (reported_status, last_active, heartbeat, sequence),
+    states.* EXCEPT (conversation_id, reported_status, last_active, heartbeat, sequence, continues, ends_with, stored_at),
+    if(joined_to = '', states.conversation_id, joined_to) AS conversation_id,
     if(
         reported_status = 'running' AND dateDiff('millisecond', reported_at, now64(3)) > heartbeat * 3000 + 2000,
         'abandoned',
@@ -13,7 +14,8 @@ SELECT
         0,
         dateDiff('microsecond', start, multiIf(status = 'running', now64(9), status = 'abandoned', reported_at, last_active))
     ) / 1e6 AS duration
-FROM run_states FINAL;
+FROM run_states AS states FINAL
+LEFT JOIN (SELECT conversation_id AS joined, joined_to FROM conversation_joins FINAL) AS joins ON states.conversation_id = joined;
 
 -- A book's messages with their blobs put back. One that lacks a blob is left out, and so is missing.
 CREATE OR REPLACE VIEW book_messages AS

@@ -1,0 +1,83 @@
+"""Replace secrets in text. Rules match the shape of a secret, never a word such as "token".
+
+The text may be JSON, or JSON quoted inside JSON. No rule removes a quote or half an escape, so
+what was valid JSON stays valid.
+"""
+
+import re
+from collections.abc import Sequence
+from functools import cached_property
+
+REDACTED = "[REDACTED]"
+
+# The start of a word. In JSON, a word on a new line follows the letter of an escape.
+_START = r"(?:(?<![A-Za-z0-9\\])|(?<=\\[nrt]))"
+_QUOTE = r"""(?:\\*"|')"""
+_TOKEN = r"[A-Za-z0-9_\-./+=~]"
+_ASSIGNED = rf"{_QUOTE}? ?[:=] ?{_QUOTE}?"
+# Long, with a digit, and not a number: in JSON, that would have no quotes around its replacement.
+_KEY_VALUE = rf"(?={_TOKEN}{{0,200}}?\d)(?![\d.eE+\-]++(?!{_TOKEN}))(?P<secret>{_TOKEN}{{16,}})"
+_BARE = r"""[^\s"'\\&;,()\[\]{}]"""
+
+
+class _Rule:
+    """Replaces the group `secret`. The hints spare most texts the far slower regular expression."""
+
+    def __init__(self, hints: Sequence[str], pattern: str) -> None:
+        self.hints = hints
+        self._pattern = pattern
+
+    @cached_property
+    def _regex(self) -> re.Pattern[str]:
+        return re.compile(self._pattern)
+
+    def apply(self, text: str) -> str:
+        return self._regex.sub(lambda match: text[match.start() : match.start("secret")] + REDACTED, text)
+
+
+def _prefixed(prefixes: Sequence[str], rest: str) -> _Rule:
+    choices = "|".join(re.escape(prefix) for prefix in prefixes)
+    return _Rule([prefix.lower() for prefix in prefixes], rf"{_START}(?P<secret>(?:{choices}){rest})")
+
+
+_RULES = (
+    _Rule(
+        ["private key"],
+        r"(?P<secret>-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----(?:[A-Za-z0-9+/=:,\s]|-(?!-)|\\+[nr/])*+"
+        r"(?:-----END [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----)?)",
+    ),
+    _prefixed(["sk-", "xai-", "pplx-", "tvly-", "glpat-"], r"(?=[a-z_\-]{0,200}[A-Z0-9])[A-Za-z0-9_\-]{20,}"),
+    _prefixed(["sk_live_", "sk_test_", "rk_live_", "whsec_"], r"[A-Za-z0-9]{16,}"),
+    _prefixed(["ghp_", "gho_", "ghu_", "ghs_", "ghr_", "gsk_", "hf_", "npm_"], r"[A-Za-z0-9]{30,}"),
+    _prefixed(["github_pat_", "AIza", "ya29.", "pypi-AgE"], r"[A-Za-z0-9_\-]{30,}"),
+    _prefixed(["xoxb-", "xoxp-", "xoxa-", "xapp-"], r"[A-Za-z0-9\-]{16,}"),
+    _prefixed(["AKIA", "ASIA"], r"[A-Z0-9]{16}(?![A-Za-z0-9])"),
+    _prefixed(["eyJ"], r"[A-Za-z0-9_\-]{8,4000}+\.eyJ[A-Za-z0-9_\-]{8,}+(?:\.[A-Za-z0-9_\-]*)?"),
+    _Rule(["bearer "], rf"(?i)bearer {_KEY_VALUE}"),
+    _Rule(["basic "], rf"(?i)authorization{_ASSIGNED}basic (?P<secret>[A-Za-z0-9+/=]{{8,}})"),
+    _Rule(["://"], r"""://[^\s/:@"'\\]{0,128}:(?P<secret>[^\s/@"'\\]{1,256})(?=@)"""),
+    _Rule(["authorization"], rf"(?i)authorization{_ASSIGNED}(?:\w{{3,10}} )?{_KEY_VALUE}"),
+    _Rule(["key"], rf"(?i)(?:api|access|secret|private|account)[_\- ]?key{_ASSIGNED}{_KEY_VALUE}"),
+    _Rule(["secret"], rf"(?i)secret{_ASSIGNED}{_KEY_VALUE}"),
+    # Not any "token": in lower case, most of them only turn a page.
+    _Rule(
+        ["token"],
+        rf"(?:(?i:(?:access|refresh|auth|authorization|session|api)[_\-]?token)|_TOKEN){_ASSIGNED}{_KEY_VALUE}",
+    ),
+    _Rule(["passw"], rf"""(?i)passw(?:or)?d(?:{_QUOTE}: ?{_QUOTE}| ?[:=] ?(?:\\+"|'))(?P<secret>[^"'\\]{{6,200}})"""),
+    # With no quotes, a digit tells a password from a variable or the rest of a sentence.
+    _Rule(["passw"], rf"(?i)passw(?:or)?d ?[:=] ?(?={_BARE}{{0,200}}?\d)(?P<secret>{_BARE}{{6,}}+)(?!\()"),
+)
+
+
+def redact(text: str, known_secrets: Sequence[str] = ()) -> str:
+    """`known_secrets` are removed whatever their shape."""
+    for secret in known_secrets:
+        text = text.replace(secret, REDACTED)
+    lowered = text.lower()
+    for rule in _RULES:
+        for hint in rule.hints:
+            if hint in lowered:
+                text = rule.apply(text)
+                break
+    return text

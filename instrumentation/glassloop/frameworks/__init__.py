@@ -1,0 +1,1 @@
+"""Thin hooks that give runs their boundaries."""
