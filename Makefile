@@ -30,11 +30,12 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: .venv/installed-dev $(TOOLS)
+bench: .venv/installed-dev $(TOOLS) .tools/peers/installed
 	$(BIN)/python -m benchmarks.export_size
 	$(BIN)/python -m benchmarks.exit_delay
 	$(BIN)/python -m benchmarks.collector
 	$(BIN)/python -m benchmarks.bytes_per_run
+	$(BIN)/python -m benchmarks.overhead
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "glassloop needs Python 3.11 or newer: make PYTHON=python3.12")'
@@ -43,6 +44,13 @@ $(BIN)/python:
 .venv/installed-%: pyproject.toml | $(BIN)/python
 	@echo "Installing into .venv; the first time takes a minute or two."
 	@$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	@touch $@
+
+# Other instrumentations to compare with, kept out of the tests' environment.
+.tools/peers/installed: pyproject.toml
+	$(PYTHON) -m venv .tools/peers
+	.tools/peers/bin/python -m pip install --quiet --editable . openai opentelemetry-exporter-otlp-proto-http \
+		opentelemetry-instrumentation-genai-openai opentelemetry-instrumentation-openai langfuse
 	@touch $@
 
 include tests/stack/tools.mk

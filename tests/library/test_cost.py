@@ -49,7 +49,7 @@ def test_cache_traffic_without_a_price_of_its_own_costs_as_input():
 
 @given(
     model=st.sampled_from([("gpt-4o", CHAT_URL), ("gpt-5", CHAT_URL), ("claude-sonnet-4-5", ANTHROPIC)]),
-    counts=st.tuples(*[st.integers(0, 150_000)] * 4),
+    counts=st.tuples(*[st.just(0) | st.integers(0, 150_000)] * 4),
 )
 def test_listed_prices_agree_with_genai_prices_and_the_parts_add_up(model, counts):
     fresh, reads, writes, output = counts

@@ -6,6 +6,7 @@ import re
 import struct
 import zlib
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 
 @dataclass
@@ -18,6 +19,8 @@ class Turn:
     cached_tokens: int = 0
     id: str = "reply-1"
     delay: float = 0
+    # How many chunks a chat stream cuts the text into.
+    pieces: int = 2
     cut_off: bool = False
     # Stop sending after this many events: hang, or with `drop` close the connection.
     stall_after: int | None = None
@@ -51,7 +54,8 @@ def chat(turn, request):
         message = {"role": "assistant", "content": turn.text or None, **({"tool_calls": calls} if calls else {})}
         choice = {"index": 0, "message": message, "finish_reason": reason}
         return {**head, "object": "chat.completion", "choices": [choice], "usage": usage}
-    deltas = [{"role": "assistant"}, *({"content": piece} for piece in halves(turn.text) if piece)]
+    ends = [len(turn.text) * n // turn.pieces for n in range(turn.pieces + 1)]
+    deltas = [{"role": "assistant"}, *({"content": turn.text[a:b]} for a, b in pairwise(ends) if a < b)]
     for index, call in enumerate(calls):
         first, second = halves(call["function"]["arguments"])
         deltas.append({"tool_calls": [{**call, "index": index, "function": {**call["function"], "arguments": first}}]})

@@ -18,6 +18,11 @@ from glassloop.core.settings import ModelPrices, Price
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, ModelPrice
 
+# Rates that `_at_flat_rates` applies, or that cannot apply to the usage that it takes.
+_FLAT_RATES = {
+    *("input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok", "cache_write_1h_mtok"),
+    *("web_searches_kcount", "storage_searches_kcount"),
+}
 _TIER_CONTEXTS = {"batch": {"processing": "batch"}, "fast": {"speed": "fast", "service_tier": "fast"}}
 
 
@@ -104,7 +109,23 @@ def _as_model_price(price: Price) -> "ModelPrice":
     return ModelPrice(**{key: Decimal(str(usd)) for key, usd in per_million.items() if usd is not None})
 
 
+def _at_flat_rates(price: "ModelPrice", usage: Usage) -> Cost | None:
+    """The usual case, at a tenth of the time that genai-prices takes. None for any other."""
+    rates = {name: rate for name, rate in vars(price).items() if rate is not None and not name.startswith("_")}
+    is_plain = not (usage.cache_write or usage.audio_input or usage.audio_output or usage.web_searches)
+    if not (is_plain and rates.keys() <= _FLAT_RATES and all(type(rate) is Decimal for rate in rates.values())):
+        return None
+    per_token = {name: float(rate) / 1e6 for name, rate in rates.items()}
+    input_rate, reads = per_token.get("input_mtok", 0.0), usage.cache_read or 0
+    fresh = max((usage.input or 0) - reads, 0) * input_rate
+    output = (usage.output or 0) * per_token.get("output_mtok", 0.0)
+    cached = reads * per_token.get("cache_read_mtok", input_rate)
+    return Cost(fresh + cached + output, fresh, output, cached, 0.0, reads * input_rate - cached)
+
+
 def _itemise(price: "ModelPrice", usage: Usage) -> Cost:
+    if cost := _at_flat_rates(price, usage):
+        return cost
     from genai_prices import Usage as Counts
     from genai_prices.types import calc_unit_price
 

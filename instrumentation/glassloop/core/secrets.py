@@ -68,6 +68,7 @@ _RULES = (
     # With no quotes, a digit tells a password from a variable or the rest of a sentence.
     _Rule(["passw"], rf"(?i)passw(?:or)?d ?[:=] ?(?={_BARE}{{0,200}}?\d)(?P<secret>{_BARE}{{6,}}+)(?!\()"),
 )
+_HINTS = [(hint, rule) for rule in _RULES for hint in rule.hints]
 
 
 def redact(text: str, known_secrets: Sequence[str] = ()) -> str:
@@ -75,9 +76,6 @@ def redact(text: str, known_secrets: Sequence[str] = ()) -> str:
     for secret in known_secrets:
         text = text.replace(secret, REDACTED)
     lowered = text.lower()
-    for rule in _RULES:
-        for hint in rule.hints:
-            if hint in lowered:
-                text = rule.apply(text)
-                break
+    for rule in dict.fromkeys([rule for hint, rule in _HINTS if hint in lowered]):
+        text = rule.apply(text)
     return text

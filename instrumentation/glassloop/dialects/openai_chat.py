@@ -1,6 +1,10 @@
 """OpenAI Chat Completions, as OpenAI, Azure and compatible hosts speak it."""
 
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, Literal
+
+from msgspec import Struct
+from msgspec.json import Decoder
 
 from glassloop.core.calls import Reply, Request, Usage
 from glassloop.core.jsonio import Encoded, Object, as_text, count, obj, objects, string
@@ -126,7 +130,7 @@ def _usage(usage: Object) -> Usage:
 def read_stream(events: list[bytes]) -> Reply:
     body: Object = {"object": "chat.completion"}
     choices: dict[int, Object] = {}
-    for chunk in decode_events(events):
+    for chunk in _chunks(events):
         for key in ("id", "created", "model", "system_fingerprint", "service_tier", "error"):
             if key not in body and chunk.get(key):
                 body[key] = chunk[key]
@@ -145,6 +149,43 @@ def read_stream(events: list[bytes]) -> Reply:
     body["choices"] = [choices[index] for index in sorted(choices)]
     finished = bool(choices) and all(choice["finish_reason"] for choice in choices.values())
     return read_reply(body, complete=finished or b"[DONE]" in events[-2:])
+
+
+class _TextDelta(Struct, forbid_unknown_fields=True, gc=False):
+    content: str
+
+
+class _TextChoice(Struct, gc=False):
+    delta: _TextDelta
+    index: Literal[0] = 0
+    finish_reason: None = None
+    usage: None = None
+    error: None = None
+
+
+class _TextChunk(Struct, gc=False):
+    choices: tuple[_TextChoice]
+    usage: None = None
+    x_groq: None = None
+    error: None = None
+
+
+_decode_text_chunk = Decoder(_TextChunk).decode
+
+
+def _chunks(events: list[bytes]) -> Iterator[Object]:
+    """Nearly all chunks only add to the text. A run of those is decoded cheaply, and given as one."""
+    pieces: list[str] = []
+    # The first few carry the reply's id and model, whatever else they hold.
+    yield from decode_events(events[:3])
+    for event in [*events[3:], b""]:
+        try:
+            pieces.append(_decode_text_chunk(event).choices[0].delta.content)
+        except (ValueError, RecursionError):
+            if pieces:
+                yield {"choices": [{"delta": {"content": "".join(pieces)}}]}
+                pieces = []
+            yield from decode_events([event])
 
 
 def _merge(whole: Object, delta: Object) -> None:

@@ -81,9 +81,8 @@ class ReplyIndex:
         self._followed: dict[Hashable, dict[Answer, None]] = {}
         self._conversations: OrderedDict[Conversation, deque[Answer]] = OrderedDict()
 
-    def add(self, step: Step, context: Context, reply: Reply) -> None:
+    def add(self, step: Step, context: Context, reply: Reply, choices: Sequence[Digest]) -> None:
         call_ids = frozenset(tool.call_id for tool in step.tools if tool.call_id)
-        choices = [digest(choice) for choice in reply.choices]
         keys = _repeat_keys(choices) | {("call_id", call_id) for call_id in call_ids}
         names = {"response": reply.id, "conversation": context.request.provider_conversation_id}
         keys |= {(kind, name) for kind, name in names.items() if name}

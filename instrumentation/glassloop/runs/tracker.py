@@ -191,9 +191,10 @@ class Tracker:
             if outcome != "error":
                 note_asked_tools(step, reply, self._settings.tools.output_tools)
                 run.ledger.totals.tool_calls += len(step.tools)
-            self._replies.add(step, context, reply)
+            choices = [digest(choice) for choice in reply.choices]
+            self._replies.add(step, context, reply, choices)
             if not step.tools or step.answers_by_tool:
-                ending = seam(run.identity.user, context.history, [digest(reply.choices[0])])
+                ending = seam(run.identity.user, context.history, choices[:1])
                 run.ends_with = (*run.ends_with, ending)[-_MOST_SEAMS:]
             if placement.scribe:
                 run.output = summarise(reply.choices[0], placement.scribe.redactor)

@@ -1,0 +1,102 @@
+"""One process of the overhead benchmark: python overhead_agent.py TOOL SINK_URL. Prints its figures as JSON."""
+
+import gc
+import importlib
+import json
+import os
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+Flush = Callable[[], object]
+
+
+def with_otel(instrumentor: str, sink: str) -> Flush:
+    from opentelemetry.sdk.trace import TracerProvider
+    from opentelemetry.sdk.trace.export import BatchSpanProcessor
+
+    exporter = importlib.import_module("opentelemetry.exporter.otlp.proto.http.trace_exporter").OTLPSpanExporter
+    provider = TracerProvider()
+    provider.add_span_processor(BatchSpanProcessor(exporter(f"{sink}/v1/traces")))
+    importlib.import_module(instrumentor).OpenAIInstrumentor().instrument(tracer_provider=provider)
+    return provider.force_flush
+
+
+def turn_on(tool: str, sink: str) -> Flush:
+    """Each with content on, and with the sink as its only destination."""
+    if tool == "glassloop":
+        os.environ["GLASSLOOP_OTLP_ENDPOINT"] = sink
+        import glassloop
+
+        glassloop.instrument()
+        return glassloop.flush
+    if tool == "official":
+        os.environ["OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"] = "SPAN_ONLY"
+        return with_otel("opentelemetry.instrumentation.genai.openai", sink)
+    if tool == "traceloop":
+        os.environ["TRACELOOP_TELEMETRY"] = "false"
+        return with_otel("opentelemetry.instrumentation.openai", sink)
+    if tool == "langfuse":
+        os.environ.update(
+            LANGFUSE_HOST=sink, LANGFUSE_BASE_URL=sink, LANGFUSE_PUBLIC_KEY="pk", LANGFUSE_SECRET_KEY="sk"
+        )
+        importlib.import_module("langfuse.openai")
+        flush: Flush = importlib.import_module("langfuse").get_client().flush
+        return flush
+    return lambda: None
+
+
+def text(size: int) -> str:
+    return " ".join(os.urandom(3).hex() for _ in range(size // 7))
+
+
+def loop(client: Any, steps: int) -> int:
+    schema = {"type": "object", "properties": {"page": {"type": "integer"}}}
+    tools = [{"type": "function", "function": {"name": f"tool_{n}", "parameters": schema}} for n in range(5)]
+    messages = [{"role": "system", "content": text(2048)}, {"role": "user", "content": f"{steps} steps"}]
+    for _ in range(steps):
+        message = client.chat.completions.create(model="gpt-4o", messages=messages, tools=tools).choices[0].message
+        if message.tool_calls:
+            messages.append(message.model_dump(exclude_none=True))
+            messages.append({"role": "tool", "tool_call_id": message.tool_calls[0].id, "content": text(2048)})
+    return steps
+
+
+def stream(client: Any) -> int:
+    options = {"stream": True, "stream_options": {"include_usage": True}}
+    for _ in client.chat.completions.create(
+        model="gpt-4o", messages=[{"role": "user", "content": text(200)}], **options
+    ):
+        pass
+    return 1
+
+
+def cpu_per_call(work: Callable[[], int], times: int, flush: Flush) -> float:
+    """In milliseconds, for all threads of the process."""
+    flush()
+    gc.collect()
+    start = time.process_time()
+    calls = sum(work() for _ in range(times))
+    flush()
+    return (time.process_time() - start) * 1000 / calls
+
+
+def main() -> None:
+    start = time.perf_counter()
+    flush = turn_on(*sys.argv[1:])
+    import openai
+
+    client = openai.OpenAI()
+    loop(client, 1)
+    figures = {"first response": (time.perf_counter() - start) * 1000}
+    loop(client, 10)
+    stream(client)
+    figures["100-step loop"] = cpu_per_call(lambda: loop(client, 100), 2, flush)
+    figures["10-step loop"] = cpu_per_call(lambda: loop(client, 10), 20, flush)
+    figures["500-chunk stream"] = cpu_per_call(lambda: stream(client), 20, flush)
+    print(json.dumps(figures))
+
+
+if __name__ == "__main__":
+    main()
