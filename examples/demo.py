@@ -1,5 +1,6 @@
 """`make demo`: run the example agent under glassloop, and show what happened."""
 
+import json
 import os
 import subprocess
 import sys
@@ -12,6 +13,17 @@ from scripted_model import scripted_model
 GLASSLOOP = [sys.executable, "-m", "glassloop"]
 
 
+def wait_until_stored(environment: dict[str, str]) -> None:
+    """In the stack, the end of a run takes a moment to pass through the Collector."""
+    for _ in range(20):
+        listed = subprocess.run(
+            [*GLASSLOOP, "runs", "--json", "-n1"], env=environment, stdout=subprocess.PIPE, check=True
+        )
+        if any(run["status"] != "running" and run["tool_calls"] for run in json.loads(listed.stdout)):
+            return
+        time.sleep(0.5)
+
+
 def main() -> None:
     # The demo's data stays on this machine, whatever endpoints the shell has set.
     elsewhere = ("OTEL_", "GLASSLOOP_OTLP_ENDPOINT", "GLASSLOOP_SERVER")
@@ -20,6 +32,7 @@ def main() -> None:
     with scripted_model() as base_url:
         model = {"OPENAI_BASE_URL": base_url, "OPENAI_API_KEY": "not-needed", "NO_PROXY": "127.0.0.1"}
         subprocess.run([*GLASSLOOP, "run", sys.executable, str(agent)], env=environment | model, check=True)
+    wait_until_stored(environment)
     print(flush=True)
     subprocess.run([*GLASSLOOP, "show", "last"], env=environment, check=True)
     if sys.stdin.isatty() and sys.stdout.isatty():

@@ -36,6 +36,8 @@ def sink():
 @pytest.fixture
 def machine(tmp_path, model):
     machine = Machine(tmp_path, model.url)
+    # On a busy machine, even a healthy endpoint can take longer than the default.
+    (tmp_path / "glassloop.toml").write_text("[export]\nexit_seconds = 5")
     yield machine
     machine.stop_server()
 

@@ -37,10 +37,6 @@ class Courier:
         # When to look at the spool next, and whether the thread has nothing to do until then.
         self._retry_at = 0.0
         self._idle = False
-        self._thread = threading.Thread(target=self._run, name=f"glassloop-{signal}", daemon=True)
-        # Python 3.12 refuses new threads while it shuts down. Then all goes to the spool.
-        with suppress(RuntimeError):
-            self._thread.start()
 
     def post(self, batch: bytes) -> None:
         with self._changed:
@@ -60,8 +56,7 @@ class Courier:
     def settle(self, deadline: float, *, exiting: bool) -> bool:
         """Wait for delivery, and spool what is left. True if nothing is."""
         with self._changed:
-            if self._thread.is_alive():
-                self._changed.wait_for(lambda: self._idle, max(0.0, deadline - time.monotonic()))
+            self._changed.wait_for(lambda: self._idle, max(0.0, deadline - time.monotonic()))
             delivered = self._idle and not self._failures and not self._outbox
             self._shelve()
             if exiting and self._outbox:
@@ -87,7 +82,7 @@ class Courier:
                 self._outbox.pop()
                 lose("spool_unwritable", f"cannot write to {self._spool.directory}: {error.strerror}")
 
-    def _run(self) -> None:
+    def run(self) -> None:
         # Keeps the application's own HTTP and gRPC instrumentation off our exports.
         otel_context.attach(otel_context.set_value(otel_context._SUPPRESS_INSTRUMENTATION_KEY, True))
         while True:

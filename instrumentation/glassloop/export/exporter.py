@@ -14,7 +14,7 @@ from glassloop.core.faults import contained, lose, take_losses
 from glassloop.core.ids import new_id
 from glassloop.core.records import CallRecord, LossRecord, MessageRecord, Record
 from glassloop.core.settings import ContentMode, ExportSettings
-from glassloop.export.destination import Destination, Signal
+from glassloop.export.destination import SIGNALS, Destination, Signal
 from glassloop.export.tally import TallyWriter
 
 if TYPE_CHECKING:
@@ -53,6 +53,7 @@ class Exporter:
         self._bytes_taken = 0
         self._wake: SimpleQueue[None] = SimpleQueue()
         self._couriers: dict[Signal, Courier] = {}
+        self._idle_couriers: SimpleQueue[Courier] = SimpleQueue()
         self._tally = TallyWriter.if_wanted()
         self._meter: Meter | None = None
         self._report_losses_at = 0.0
@@ -76,9 +77,14 @@ class Exporter:
     def start(self) -> None:
         if not self.started:
             self.started = True
-            # Python refuses new threads while it shuts down. The last flush then does the work.
+            # All are started now, because Python 3.12 refuses new threads once it is shutting down.
+            # If it is already, the last flush spools everything.
             with suppress(RuntimeError):
-                threading.Thread(target=self._run, name="glassloop-export", daemon=True).start()
+                for work in (self._run, *[self._serve_a_courier] * len(SIGNALS)):
+                    threading.Thread(target=work, name="glassloop-export", daemon=True).start()
+
+    def _serve_a_courier(self) -> None:
+        self._idle_couriers.get().run()
 
     def flush(self, timeout: float, *, exiting: bool = False) -> bool:
         """True if everything was delivered. What was not is in the spool."""
@@ -139,6 +145,8 @@ class Exporter:
             signal: Courier(signal, self._destination, self._home, spool_bytes)
             for signal in self._destination.signals(self._home)
         }
+        for courier in self._couriers.values():
+            self._idle_couriers.put(courier)
         if "metrics" in self._couriers:
             from glassloop.export.meter import Meter
 
