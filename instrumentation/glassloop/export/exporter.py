@@ -88,6 +88,8 @@ class Exporter:
 
     def flush(self, timeout: float, *, exiting: bool = False) -> bool:
         """True if everything was delivered. What was not is in the spool."""
+        # A process that has made no call may still have a spool to send.
+        self.start()
         self._report_losses_at = self._report_metrics_at = 0.0
         self._export()
         deadline = time.monotonic() + timeout
