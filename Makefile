@@ -4,10 +4,13 @@ BIN := .venv/bin
 PROFILE ?= all
 TOOLS := $(addprefix .tools/bin/,otelcol prometheus alertmanager docker-compose)
 
-.PHONY: demo test test-all lint bench up down dashboards
+.PHONY: demo test test-all lint bench up down dashboards real-model
 
 demo: .venv/installed-demo
 	@$(BIN)/python examples/demo.py
+
+real-model: .venv/installed-demo .tools/real/installed
+	@$(BIN)/python examples/real_model.py .tools/real/bin/transformers
 
 test: lint
 	$(BIN)/pytest -n auto --maxprocesses 4 -m "not (browser or install or slow or stack)"
@@ -35,6 +38,7 @@ bench: .venv/installed-dev $(TOOLS) .tools/peers/installed
 	$(BIN)/python -m benchmarks.exit_delay
 	$(BIN)/python -m benchmarks.collector
 	$(BIN)/python -m benchmarks.bytes_per_run
+	$(BIN)/python -m benchmarks.long_life
 	$(BIN)/python -m benchmarks.overhead
 
 $(BIN)/python:
@@ -51,6 +55,12 @@ $(BIN)/python:
 	$(PYTHON) -m venv .tools/peers
 	.tools/peers/bin/python -m pip install --quiet --editable . openai opentelemetry-exporter-otlp-proto-http \
 		opentelemetry-instrumentation-genai-openai opentelemetry-instrumentation-openai langfuse
+	@touch $@
+
+.tools/real/installed:
+	@echo "Installing PyTorch and a model server into .tools/real; this is several gigabytes."
+	$(PYTHON) -m venv .tools/real
+	.tools/real/bin/python -m pip install --quiet "transformers[serving]" torch requests pillow
 	@touch $@
 
 include tests/stack/tools.mk

@@ -1,23 +1,38 @@
 import os
+import sys
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import settings
 
+from glassloop.frameworks import threads
 from tests.support.model import ScriptedModel
 from tests.support.otlp import Sink
-from tests.support.processes import Machine, Server
-from tests.support.watch import Watch
+from tests.support.processes import NO_UPLOADS, Machine, Server
+from tests.support.watch import Watch, current_pipeline
 
 settings.register_profile("quick", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("quick")
 
-for name in [name for name in os.environ if name.startswith(("OTEL_", "GLASSLOOP_", "OPENAI_", "ANTHROPIC_"))]:
+for name in [
+    name
+    for name in os.environ
+    if name.startswith(("OTEL_", "GLASSLOOP_", "OPENAI_", "ANTHROPIC_", "LANGSMITH_", "LANGCHAIN_"))
+]:
     del os.environ[name]
 os.environ |= {"GLASSLOOP_STRICT": "1", "AWS_EC2_METADATA_DISABLED": "true", "NO_PROXY": "127.0.0.1"}
+# Frameworks upload traces of their own.
+os.environ |= NO_UPLOADS
+
+
+threads.patch()
 
 
 @pytest.fixture
-def watch():
+def watch(monkeypatch):
+    """Also turns the explicit API on, without the hooks and exit handlers of a watched process."""
+    monkeypatch.setattr("glassloop.startup.is_on", lambda: True)
+    monkeypatch.setitem(sys.modules, "glassloop.watcher", SimpleNamespace(current_pipeline=current_pipeline))
     return Watch()
 
 

@@ -13,6 +13,7 @@ SERVER = ROOT / "server" / "glassloop_server"
 LAYERS = [
     {"__main__", "_bootstrap"},
     {"cli", "__init__", "instrumentor"},
+    {"api"},
     {"startup"},
     {"watcher"},
     {"transports", "frameworks"},

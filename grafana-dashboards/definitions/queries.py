@@ -20,6 +20,9 @@ ALL = ".*"
 def total(metric: str, *conditions: str, by: str = "", window: str = "$__interval") -> str:
     """Agents' samples are increments, so they are summed. In backticks, quotes need no escape."""
     matchers = [*(f"{label}=~`${{{name}:regex}}`" for name, label in FILTERS.items()), *conditions]
+    if metric.startswith("gen_ai_"):
+        # Other instrumentations send the same metrics for the same calls.
+        matchers.append('glassloop_writer!=""')
     return f"sum{f' by ({by})' if by else ''} (sum_over_time({metric}{{{', '.join(matchers)}}}[{window}]))"
 
 

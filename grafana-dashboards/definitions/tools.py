@@ -10,7 +10,7 @@ _SUMMARY = f"""SELECT tool, count() AS calls, avg(outcome = 'error') AS `share f
   countIf(attributes['glassloop.tool.retry'] = 'true') AS retries, quantile(0.95)(duration_ns) / 1e9 AS p95,
   avg(toUInt64OrZero(attributes['glassloop.tool.result.size'])) AS `result size`
 FROM {chosen_spans("tool")}
-  AND outcome != 'unanswered'
+  AND outcome NOT IN ('unanswered', 'pending')
 GROUP BY tool ORDER BY calls DESC LIMIT 100"""
 
 _FAILURES = f"""SELECT start AS time, run_id AS run, tool, error_type AS code, span_id AS span
@@ -23,7 +23,9 @@ def build() -> Dashboard:
     calls = f"{TOOLS}_count"
     failures = {f"{_LEGEND} {{{{error_type}}}}": total(calls, FAILED, by=f"{_TOOL}, error_type")}
     share = {_LEGEND: f"{total(calls, FAILED, by=_TOOL)} / {total(calls, by=_TOOL)}"}
-    inferred = "Inferred from the gap between two model calls. Parallel tools each count the whole gap."
+    inferred = (
+        "Without a framework or @tool, the gap between two model calls. Parallel tools then each count all of it."
+    )
     return with_panels(
         new_dashboard("tools", "Tools", "Which tools are used, how long they take, and how they fail."),
         graph("Calls", {_LEGEND: total(calls, by=_TOOL)}, bars=True, runs="var-sort=tool_calls"),

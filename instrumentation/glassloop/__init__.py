@@ -1,6 +1,20 @@
 """See what an LLM agent saw, did and cost."""
 
+from typing import TYPE_CHECKING, Any
+
 from glassloop.core.version import VERSION as __version__
 from glassloop.startup import flush, instrument
 
-__all__ = ["__version__", "flush", "instrument"]
+if TYPE_CHECKING:
+    from glassloop.api import Run, Snapshot, current_run, run, step, tool
+
+__all__ = ["Run", "Snapshot", "__version__", "current_run", "flush", "instrument", "run", "step", "tool"]
+
+
+def __getattr__(name: str) -> Any:
+    """The explicit API is loaded on first use: this package is imported at the start of every watched process."""
+    if name not in __all__:
+        raise AttributeError(f"module 'glassloop' has no attribute {name!r}")
+    from glassloop import api
+
+    return getattr(api, name)

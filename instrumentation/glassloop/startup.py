@@ -8,6 +8,21 @@ from types import ModuleType
 
 BOOTSTRAP_DIRECTORY = str(Path(__file__).with_name("_bootstrap"))
 
+# For each module, where its hook is. A hook is imported only if the agent imports what it is for.
+HOOKS = {
+    "httpx": "transports.httpx_hook:patch",
+    "httpx2": "transports.httpx_hook:patch",
+    "aiohttp": "transports.aiohttp_hook:patch",
+    "botocore.endpoint": "transports.botocore_hook:patch",
+    "flask.app": "frameworks.web:patch_flask",
+    "starlette.applications": "frameworks.web:patch_starlette",
+    "langchain_core.tracers.context": "frameworks.langchain:patch",
+    "agents.run": "frameworks.openai_agents:patch",
+    "pydantic_ai.agent": "frameworks.pydantic_ai:patch_agents",
+    "pydantic_ai.tool_manager": "frameworks.pydantic_ai:patch_tools",
+    "mcp.client.session": "frameworks.mcp:patch",
+}
+
 _hooked = False
 
 
@@ -27,8 +42,12 @@ def instrument(*, subprocesses: bool = True) -> None:
         atexit.register(_on_exit)
         from wrapt import register_post_import_hook
 
-        for package in ("httpx", "httpx2", "aiohttp", "botocore.endpoint", "flask.app", "starlette.applications"):
-            register_post_import_hook(_watch, package)
+        for module in HOOKS:
+            register_post_import_hook(_watch, module)
+
+
+def is_on() -> bool:
+    return _hooked
 
 
 def flush(timeout: float = 5.0) -> bool:
@@ -72,4 +91,4 @@ def _watch(library: ModuleType) -> None:
     except Exception as error:
         print(f"glassloop: not watching, because it failed to load: {error!r}", file=sys.stderr)
     else:
-        watcher.watch(library)
+        watcher.watch(library, HOOKS[library.__name__])

@@ -1,12 +1,13 @@
 """This process's pipeline and exporter, from its first model call to its exit."""
 
 import os
+import pkgutil
 import signal
 import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial, wraps
+from functools import wraps
 from types import FrameType, ModuleType
 from typing import NoReturn, TypeVar
 
@@ -19,9 +20,8 @@ from glassloop.export.destination import Destination, find_destination
 from glassloop.export.exporter import Exporter
 from glassloop.export.resource import describe_process
 from glassloop.export.tally import DIRECTORY_VARIABLE
-from glassloop.frameworks import web
-from glassloop.pipeline.pipeline import CurrentPipeline, Pipeline
-from glassloop.transports import aiohttp_hook, botocore_hook, httpx_hook
+from glassloop.frameworks import threads
+from glassloop.pipeline.pipeline import Pipeline
 
 _FORK_WAIT_SECONDS = 3.0
 _Setting = TypeVar("_Setting")
@@ -46,6 +46,7 @@ class Watcher:
             keeps_content=content != "NO_CONTENT" and self._destination.takes_content,
             whole_messages=content not in ("DEFAULT", "NO_CONTENT"),
             on_first_call=self._on_first_call,
+            on_shutdown=self._flush_briefly,
         )
         self._closing = self._closed = self._terminated = False
 
@@ -65,8 +66,12 @@ class Watcher:
                 if signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
                     signal.signal(signal.SIGTERM, self._on_terminate)
 
+    def _flush_briefly(self) -> None:
+        if self.exporter.started:
+            self.flush(self.settings.export.exit_seconds)
+
     def flush(self, timeout: float) -> bool:
-        self.pipeline.stop_waiting_for_retries()
+        self.pipeline.stop_waiting()
         return self.exporter.flush(timeout)
 
     def close(self, interruption: RunStatus | None, error_type: str = "") -> None:
@@ -118,25 +123,13 @@ def current() -> Watcher:
     return _watcher
 
 
-def _flush_briefly() -> None:
-    if _watcher and _watcher.exporter.started:
-        with contained("flushing at shutdown"):
-            _watcher.flush(_watcher.settings.export.exit_seconds)
+def current_pipeline() -> Pipeline:
+    return current().pipeline
 
 
-_HOOKS: dict[str, Callable[[ModuleType, CurrentPipeline], None]] = {
-    "httpx": httpx_hook.patch,
-    "httpx2": httpx_hook.patch,
-    "aiohttp": aiohttp_hook.patch,
-    "botocore.endpoint": botocore_hook.patch,
-    "flask.app": web.patch_flask,
-    "starlette.applications": partial(web.patch_starlette, on_shutdown=_flush_briefly),
-}
-
-
-def watch(library: ModuleType) -> None:
+def watch(library: ModuleType, hook: str) -> None:
     with contained(f"patching {library.__name__}"):
-        _HOOKS[library.__name__](library, lambda: current().pipeline)
+        pkgutil.resolve_name(f"glassloop.{hook}")(library, current_pipeline)
 
 
 def _close(interruption: RunStatus | None, error_type: str = "") -> None:
@@ -193,5 +186,6 @@ def _after_fork_in_child() -> None:
 
 
 os._exit = _exit_after_flushing
+threads.patch()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_before_fork, after_in_parent=_after_fork_in_parent, after_in_child=_after_fork_in_child)

@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+import tomllib
 
 import pytest
 
@@ -40,3 +41,30 @@ def test_an_installed_copy_watches_an_agent_and_shows_the_run(machine, requireme
     assert "What is the weather?" in machine.run(python, "-c", page).stdout
     machine.stop_server()
     shutil.rmtree(machine.directory / "env")
+
+
+def test_the_oldest_versions_that_we_allow_work_under_older_sdks(exporting, model, sink):
+    """Every other test has the newest."""
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    # OpenTelemetry's packages pin each other, so its instrumentation's floor decides theirs.
+    own = [
+        item for item in project["dependencies"] if not item.startswith(("opentelemetry-sdk", "opentelemetry-proto"))
+    ]
+    oldest = [item.replace(">=", "==") for item in own]
+    older = ["openai==1.109.1", "langchain-openai==0.3.35", "langgraph==0.6.10"]
+    exporting.run(sys.executable, "-m", "venv", "env")
+    python = str(exporting.directory / "env" / "bin" / "python")
+    exporting.run(python, "-m", "pip", "install", "--quiet", "--no-compile", str(ROOT), *oldest, *older)
+    code = """
+        from langchain_openai import ChatOpenAI
+        from langgraph.prebuilt import create_react_agent
+
+        def lookup(page: int):
+            "Read a page."
+
+        create_react_agent(ChatOpenAI(model="gpt-4o"), [lookup]).invoke({"messages": ["Read"]})
+    """
+    exporting.run(python, "-m", "glassloop", "run", python, exporting.agent(code)[1])
+    assert sink.shape() == ["run", [*[["step agent", ["model"]]] * 2, ["step tools", ["tool lookup"]]]]
+    assert sink.runs[0]["glassloop.run.cost"] > 0
+    shutil.rmtree(exporting.directory / "env")

@@ -10,6 +10,7 @@ from zoneinfo import ZoneInfo
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from tests.support.explicit import planned_run
 from tests.support.watch import Watch, chat, result, user
 from tests.support.wire import Turn
 
@@ -197,3 +198,30 @@ def test_markup_and_terminal_escapes_stay_text_in_every_view(page, server):
         assert shown in page.locator("#pane" if "/runs/" in address else "main").text_content()
         assert page.locator("body img[src=x], body script").count() == 0
         assert not set(page.content()) & {"\x1b", "\u202e"}
+
+
+def test_causes_are_walked_both_ways_with_the_state_and_the_sources_at_each(page, server, watch):
+    run = planned_run()
+    server.store(watch.at_exit())
+    page.goto(f"/runs/{run.id}")
+    page.locator("#waterfall").get_by_role("link", name="decision").click()
+    expect(page.locator("#causes")).to_have_text(re.compile(r"retrieval\s+→\s+recalled\s+→\s+call 1"))
+    expect(page.locator("#state")).to_contain_text("the forecast is not in the guide")
+    expect(page.locator("#state li")).to_have_text(["find", "answer"])
+    expect(page.locator("#state .now")).to_have_text("find")
+
+    page.locator("#effects").get_by_text("weather").click()
+    expect(page.locator("#result")).to_contain_text('"sky": "clear"')
+    page.locator("#effects").get_by_text("call 2").click()
+    expect(page.locator("#state li")).to_have_text(["find", "check", "answer"])
+    expect(page.locator("#state .done")).to_have_text("find")
+    expect(page.locator("#state")).to_contain_text("answer from the reply")
+    page.locator("#causes").get_by_text("weather").last.click()
+    expect(page.locator("#pane h2")).to_have_text("weather")
+
+    page.locator("#waterfall").get_by_role("link", name="retrieval").click()
+    cells = ["Oslo lies at the end", "In call 1", "Bergen is wet.", "No later call held it."]
+    expect(page.locator("#sources > div")).to_contain_text(cells)
+    state = server.get(f"runs/{run.id}/state", call=1)
+    assert (state["goal"], state["revision"], state["step"], state["action"]) == ("Plan a trip", 1, "find", "weather")
+    assert run.id in [found["id"] for found in server.get("runs", tag="beta")]

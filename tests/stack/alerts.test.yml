@@ -45,12 +45,12 @@ tests:
   - name: the provider fails
     interval: 1m
     input_series:
-      - { series: 'gen_ai_client_operation_duration_seconds_count{service_name="bad", gen_ai_agent_name="a"}', values: '7x20' }
-      - { series: 'gen_ai_client_operation_duration_seconds_count{service_name="bad", gen_ai_agent_name="a", error_type="500"}', values: '3x20' }
-      - { series: 'gen_ai_client_operation_duration_seconds_count{service_name="fine", gen_ai_agent_name="a"}', values: '99x20' }
-      - { series: 'gen_ai_client_operation_duration_seconds_count{service_name="fine", gen_ai_agent_name="a", error_type="500"}', values: '1x20' }
-      - { series: 'gen_ai_client_operation_duration_seconds_count{service_name="rare", gen_ai_agent_name="a"}', values: '0x20' }
-      - { series: 'gen_ai_client_operation_duration_seconds_count{service_name="rare", gen_ai_agent_name="a", error_type="500"}', values: '1x20' }
+      - { series: 'gen_ai_client_operation_duration_seconds_count{glassloop_writer="1", service_name="bad", gen_ai_agent_name="a"}', values: '7x20' }
+      - { series: 'gen_ai_client_operation_duration_seconds_count{glassloop_writer="1", service_name="bad", gen_ai_agent_name="a", error_type="500"}', values: '3x20' }
+      - { series: 'gen_ai_client_operation_duration_seconds_count{glassloop_writer="1", service_name="fine", gen_ai_agent_name="a"}', values: '99x20' }
+      - { series: 'gen_ai_client_operation_duration_seconds_count{glassloop_writer="1", service_name="fine", gen_ai_agent_name="a", error_type="500"}', values: '1x20' }
+      - { series: 'gen_ai_client_operation_duration_seconds_count{glassloop_writer="1", service_name="rare", gen_ai_agent_name="a"}', values: '0x20' }
+      - { series: 'gen_ai_client_operation_duration_seconds_count{glassloop_writer="1", service_name="rare", gen_ai_agent_name="a", error_type="500"}', values: '1x20' }
     alert_rule_test:
       - { eval_time: 5m, alertname: GlassloopModelProviderFailing, exp_alerts: [] }
     promql_expr_test:
@@ -69,18 +69,18 @@ tests:
   - name: calls are slow
     interval: 1m
     input_series:
-      - { series: 'gen_ai_client_operation_duration_seconds_bucket{service_name="bad", gen_ai_agent_name="a", le="2.56"}', values: '5x40' }
-      - { series: 'gen_ai_client_operation_duration_seconds_bucket{service_name="bad", gen_ai_agent_name="a", le="10.24"}', values: '10x40' }
-      - { series: 'gen_ai_client_operation_duration_seconds_bucket{service_name="bad", gen_ai_agent_name="a", le="+Inf"}', values: '10x40' }
-      - { series: 'gen_ai_client_operation_duration_seconds_count{service_name="bad", gen_ai_agent_name="a"}', values: '10x40' }
-      - { series: 'gen_ai_client_operation_duration_seconds_bucket{service_name="fine", gen_ai_agent_name="a", le="2.56"}', values: '10x40' }
-      - { series: 'gen_ai_client_operation_duration_seconds_bucket{service_name="fine", gen_ai_agent_name="a", le="10.24"}', values: '10x40' }
-      - { series: 'gen_ai_client_operation_duration_seconds_bucket{service_name="fine", gen_ai_agent_name="a", le="+Inf"}', values: '10x40' }
-      - { series: 'gen_ai_client_operation_duration_seconds_count{service_name="fine", gen_ai_agent_name="a"}', values: '10x40' }
-      - { series: 'gen_ai_client_operation_duration_seconds_bucket{service_name="rare", gen_ai_agent_name="a", le="2.56"}', values: '0x40' }
-      - { series: 'gen_ai_client_operation_duration_seconds_bucket{service_name="rare", gen_ai_agent_name="a", le="10.24"}', values: '1x40' }
-      - { series: 'gen_ai_client_operation_duration_seconds_bucket{service_name="rare", gen_ai_agent_name="a", le="+Inf"}', values: '1x40' }
-      - { series: 'gen_ai_client_operation_duration_seconds_count{service_name="rare", gen_ai_agent_name="a"}', values: '1x40' }
+      - { series: 'gen_ai_client_operation_duration_seconds_bucket{glassloop_writer="1", service_name="bad", gen_ai_agent_name="a", le="2.56"}', values: '5x40' }
+      - { series: 'gen_ai_client_operation_duration_seconds_bucket{glassloop_writer="1", service_name="bad", gen_ai_agent_name="a", le="10.24"}', values: '10x40' }
+      - { series: 'gen_ai_client_operation_duration_seconds_bucket{glassloop_writer="1", service_name="bad", gen_ai_agent_name="a", le="+Inf"}', values: '10x40' }
+      - { series: 'gen_ai_client_operation_duration_seconds_count{glassloop_writer="1", service_name="bad", gen_ai_agent_name="a"}', values: '10x40' }
+      - { series: 'gen_ai_client_operation_duration_seconds_bucket{glassloop_writer="1", service_name="fine", gen_ai_agent_name="a", le="2.56"}', values: '10x40' }
+      - { series: 'gen_ai_client_operation_duration_seconds_bucket{glassloop_writer="1", service_name="fine", gen_ai_agent_name="a", le="10.24"}', values: '10x40' }
+      - { series: 'gen_ai_client_operation_duration_seconds_bucket{glassloop_writer="1", service_name="fine", gen_ai_agent_name="a", le="+Inf"}', values: '10x40' }
+      - { series: 'gen_ai_client_operation_duration_seconds_count{glassloop_writer="1", service_name="fine", gen_ai_agent_name="a"}', values: '10x40' }
+      - { series: 'gen_ai_client_operation_duration_seconds_bucket{glassloop_writer="1", service_name="rare", gen_ai_agent_name="a", le="2.56"}', values: '0x40' }
+      - { series: 'gen_ai_client_operation_duration_seconds_bucket{glassloop_writer="1", service_name="rare", gen_ai_agent_name="a", le="10.24"}', values: '1x40' }
+      - { series: 'gen_ai_client_operation_duration_seconds_bucket{glassloop_writer="1", service_name="rare", gen_ai_agent_name="a", le="+Inf"}', values: '1x40' }
+      - { series: 'gen_ai_client_operation_duration_seconds_count{glassloop_writer="1", service_name="rare", gen_ai_agent_name="a"}', values: '1x40' }
     alert_rule_test:
       - { eval_time: 10m, alertname: GlassloopModelCallsSlow, exp_alerts: [] }
     promql_expr_test:
@@ -89,18 +89,18 @@ tests:
   - name: runs are slow
     interval: 1m
     input_series:
-      - { series: 'gen_ai_invoke_agent_duration_seconds_bucket{service_name="bad", gen_ai_agent_name="a", le="25.6"}', values: '5x40' }
-      - { series: 'gen_ai_invoke_agent_duration_seconds_bucket{service_name="bad", gen_ai_agent_name="a", le="51.2"}', values: '10x40' }
-      - { series: 'gen_ai_invoke_agent_duration_seconds_bucket{service_name="bad", gen_ai_agent_name="a", le="+Inf"}', values: '10x40' }
-      - { series: 'gen_ai_invoke_agent_duration_seconds_count{service_name="bad", gen_ai_agent_name="a"}', values: '10x40' }
-      - { series: 'gen_ai_invoke_agent_duration_seconds_bucket{service_name="fine", gen_ai_agent_name="a", le="25.6"}', values: '10x40' }
-      - { series: 'gen_ai_invoke_agent_duration_seconds_bucket{service_name="fine", gen_ai_agent_name="a", le="51.2"}', values: '10x40' }
-      - { series: 'gen_ai_invoke_agent_duration_seconds_bucket{service_name="fine", gen_ai_agent_name="a", le="+Inf"}', values: '10x40' }
-      - { series: 'gen_ai_invoke_agent_duration_seconds_count{service_name="fine", gen_ai_agent_name="a"}', values: '10x40' }
-      - { series: 'gen_ai_invoke_agent_duration_seconds_bucket{service_name="rare", gen_ai_agent_name="a", le="25.6"}', values: '0x40' }
-      - { series: 'gen_ai_invoke_agent_duration_seconds_bucket{service_name="rare", gen_ai_agent_name="a", le="51.2"}', values: '0.5x40' }
-      - { series: 'gen_ai_invoke_agent_duration_seconds_bucket{service_name="rare", gen_ai_agent_name="a", le="+Inf"}', values: '0.5x40' }
-      - { series: 'gen_ai_invoke_agent_duration_seconds_count{service_name="rare", gen_ai_agent_name="a"}', values: '0.5x40' }
+      - { series: 'gen_ai_invoke_agent_duration_seconds_bucket{glassloop_writer="1", service_name="bad", gen_ai_agent_name="a", le="25.6"}', values: '5x40' }
+      - { series: 'gen_ai_invoke_agent_duration_seconds_bucket{glassloop_writer="1", service_name="bad", gen_ai_agent_name="a", le="51.2"}', values: '10x40' }
+      - { series: 'gen_ai_invoke_agent_duration_seconds_bucket{glassloop_writer="1", service_name="bad", gen_ai_agent_name="a", le="+Inf"}', values: '10x40' }
+      - { series: 'gen_ai_invoke_agent_duration_seconds_count{glassloop_writer="1", service_name="bad", gen_ai_agent_name="a"}', values: '10x40' }
+      - { series: 'gen_ai_invoke_agent_duration_seconds_bucket{glassloop_writer="1", service_name="fine", gen_ai_agent_name="a", le="25.6"}', values: '10x40' }
+      - { series: 'gen_ai_invoke_agent_duration_seconds_bucket{glassloop_writer="1", service_name="fine", gen_ai_agent_name="a", le="51.2"}', values: '10x40' }
+      - { series: 'gen_ai_invoke_agent_duration_seconds_bucket{glassloop_writer="1", service_name="fine", gen_ai_agent_name="a", le="+Inf"}', values: '10x40' }
+      - { series: 'gen_ai_invoke_agent_duration_seconds_count{glassloop_writer="1", service_name="fine", gen_ai_agent_name="a"}', values: '10x40' }
+      - { series: 'gen_ai_invoke_agent_duration_seconds_bucket{glassloop_writer="1", service_name="rare", gen_ai_agent_name="a", le="25.6"}', values: '0x40' }
+      - { series: 'gen_ai_invoke_agent_duration_seconds_bucket{glassloop_writer="1", service_name="rare", gen_ai_agent_name="a", le="51.2"}', values: '0.5x40' }
+      - { series: 'gen_ai_invoke_agent_duration_seconds_bucket{glassloop_writer="1", service_name="rare", gen_ai_agent_name="a", le="+Inf"}', values: '0.5x40' }
+      - { series: 'gen_ai_invoke_agent_duration_seconds_count{glassloop_writer="1", service_name="rare", gen_ai_agent_name="a"}', values: '0.5x40' }
     alert_rule_test:
       - { eval_time: 9m, alertname: GlassloopRunsSlow, exp_alerts: [] }
     promql_expr_test:
@@ -109,12 +109,12 @@ tests:
   - name: a tool fails
     interval: 1m
     input_series:
-      - { series: 'gen_ai_execute_tool_duration_seconds_count{service_name="bad", gen_ai_agent_name="a"}', values: '7x20' }
-      - { series: 'gen_ai_execute_tool_duration_seconds_count{service_name="bad", gen_ai_agent_name="a", error_type="500"}', values: '3x20' }
-      - { series: 'gen_ai_execute_tool_duration_seconds_count{service_name="fine", gen_ai_agent_name="a"}', values: '99x20' }
-      - { series: 'gen_ai_execute_tool_duration_seconds_count{service_name="fine", gen_ai_agent_name="a", error_type="500"}', values: '1x20' }
-      - { series: 'gen_ai_execute_tool_duration_seconds_count{service_name="rare", gen_ai_agent_name="a"}', values: '0x20' }
-      - { series: 'gen_ai_execute_tool_duration_seconds_count{service_name="rare", gen_ai_agent_name="a", error_type="500"}', values: '1x20' }
+      - { series: 'gen_ai_execute_tool_duration_seconds_count{glassloop_writer="1", service_name="bad", gen_ai_agent_name="a"}', values: '7x20' }
+      - { series: 'gen_ai_execute_tool_duration_seconds_count{glassloop_writer="1", service_name="bad", gen_ai_agent_name="a", error_type="500"}', values: '3x20' }
+      - { series: 'gen_ai_execute_tool_duration_seconds_count{glassloop_writer="1", service_name="fine", gen_ai_agent_name="a"}', values: '99x20' }
+      - { series: 'gen_ai_execute_tool_duration_seconds_count{glassloop_writer="1", service_name="fine", gen_ai_agent_name="a", error_type="500"}', values: '1x20' }
+      - { series: 'gen_ai_execute_tool_duration_seconds_count{glassloop_writer="1", service_name="rare", gen_ai_agent_name="a"}', values: '0x20' }
+      - { series: 'gen_ai_execute_tool_duration_seconds_count{glassloop_writer="1", service_name="rare", gen_ai_agent_name="a", error_type="500"}', values: '1x20' }
     alert_rule_test:
       - { eval_time: 5m, alertname: GlassloopToolFailing, exp_alerts: [] }
     promql_expr_test:
@@ -152,13 +152,13 @@ tests:
     interval: 1m
     input_series:
       - { series: 'glassloop_finished_run_cost{service_name="bad", gen_ai_agent_name="a"}', values: '0.2x10' }
-      - { series: 'gen_ai_invoke_agent_duration_seconds_count{service_name="bad", gen_ai_agent_name="a"}', values: '2x10' }
+      - { series: 'gen_ai_invoke_agent_duration_seconds_count{glassloop_writer="1", service_name="bad", gen_ai_agent_name="a"}', values: '2x10' }
       - { series: 'glassloop_run_peak_cost{service_name="bad", gen_ai_agent_name="a"}', values: '0.1x9 0.6' }
       - { series: 'glassloop_finished_run_cost{service_name="fine", gen_ai_agent_name="a"}', values: '0.2x10' }
-      - { series: 'gen_ai_invoke_agent_duration_seconds_count{service_name="fine", gen_ai_agent_name="a"}', values: '2x10' }
+      - { series: 'gen_ai_invoke_agent_duration_seconds_count{glassloop_writer="1", service_name="fine", gen_ai_agent_name="a"}', values: '2x10' }
       - { series: 'glassloop_run_peak_cost{service_name="fine", gen_ai_agent_name="a"}', values: '0.4x10' }
       - { series: 'glassloop_finished_run_cost{service_name="rare", gen_ai_agent_name="a"}', values: '0.05x10' }
-      - { series: 'gen_ai_invoke_agent_duration_seconds_count{service_name="rare", gen_ai_agent_name="a"}', values: '0.5x10' }
+      - { series: 'gen_ai_invoke_agent_duration_seconds_count{glassloop_writer="1", service_name="rare", gen_ai_agent_name="a"}', values: '0.5x10' }
       - { series: 'glassloop_run_peak_cost{service_name="rare", gen_ai_agent_name="a"}', values: '9x10' }
     alert_rule_test:
       - { eval_time: 9m, alertname: GlassloopRunCostly, exp_alerts: [] }
@@ -170,13 +170,13 @@ tests:
     input_series:
       - { series: 'glassloop_cost{service_name="bad", gen_ai_agent_name="a"}', values: '1x1020 2x12' }
       - { series: 'glassloop_finished_run_tokens{service_name="bad", gen_ai_agent_name="a"}', values: '1000x1020 2000x12' }
-      - { series: 'gen_ai_invoke_agent_duration_seconds_count{service_name="bad", gen_ai_agent_name="a"}', values: '5x1033' }
+      - { series: 'gen_ai_invoke_agent_duration_seconds_count{glassloop_writer="1", service_name="bad", gen_ai_agent_name="a"}', values: '5x1033' }
       - { series: 'glassloop_cost{service_name="fine", gen_ai_agent_name="a"}', values: '1x1020 1.4x12' }
       - { series: 'glassloop_finished_run_tokens{service_name="fine", gen_ai_agent_name="a"}', values: '1000x1020 1400x12' }
-      - { series: 'gen_ai_invoke_agent_duration_seconds_count{service_name="fine", gen_ai_agent_name="a"}', values: '5x1033' }
+      - { series: 'gen_ai_invoke_agent_duration_seconds_count{glassloop_writer="1", service_name="fine", gen_ai_agent_name="a"}', values: '5x1033' }
       - { series: 'glassloop_cost{service_name="rare", gen_ai_agent_name="a"}', values: '0.01x1020 0.05x12' }
       - { series: 'glassloop_finished_run_tokens{service_name="rare", gen_ai_agent_name="a"}', values: '10x1020 50x12' }
-      - { series: 'gen_ai_invoke_agent_duration_seconds_count{service_name="rare", gen_ai_agent_name="a"}', values: '0.05x1033' }
+      - { series: 'gen_ai_invoke_agent_duration_seconds_count{glassloop_writer="1", service_name="rare", gen_ai_agent_name="a"}', values: '0.05x1033' }
     alert_rule_test:
       - { eval_time: 7d2h, alertname: GlassloopSpendHigh, exp_alerts: [] }
       - { eval_time: 7d2h, alertname: GlassloopTokensPerRunHigh, exp_alerts: [] }
@@ -216,14 +216,14 @@ tests:
     interval: 1m
     input_series:
       - { series: 'glassloop_wasted_tokens{service_name="bad", gen_ai_agent_name="a"}', values: '50x30' }
-      - { series: 'gen_ai_client_token_usage_sum{service_name="bad", gen_ai_agent_name="a", gen_ai_token_type="input"}', values: '100x30' }
-      - { series: 'gen_ai_invoke_agent_duration_seconds_count{service_name="bad", gen_ai_agent_name="a"}', values: '2x30' }
+      - { series: 'gen_ai_client_token_usage_sum{glassloop_writer="1", service_name="bad", gen_ai_agent_name="a", gen_ai_token_type="input"}', values: '100x30' }
+      - { series: 'gen_ai_invoke_agent_duration_seconds_count{glassloop_writer="1", service_name="bad", gen_ai_agent_name="a"}', values: '2x30' }
       - { series: 'glassloop_wasted_tokens{service_name="fine", gen_ai_agent_name="a"}', values: '30x30' }
-      - { series: 'gen_ai_client_token_usage_sum{service_name="fine", gen_ai_agent_name="a", gen_ai_token_type="input"}', values: '100x30' }
-      - { series: 'gen_ai_invoke_agent_duration_seconds_count{service_name="fine", gen_ai_agent_name="a"}', values: '2x30' }
+      - { series: 'gen_ai_client_token_usage_sum{glassloop_writer="1", service_name="fine", gen_ai_agent_name="a", gen_ai_token_type="input"}', values: '100x30' }
+      - { series: 'gen_ai_invoke_agent_duration_seconds_count{glassloop_writer="1", service_name="fine", gen_ai_agent_name="a"}', values: '2x30' }
       - { series: 'glassloop_wasted_tokens{service_name="rare", gen_ai_agent_name="a"}', values: '90x30' }
-      - { series: 'gen_ai_client_token_usage_sum{service_name="rare", gen_ai_agent_name="a", gen_ai_token_type="input"}', values: '100x30' }
-      - { series: 'gen_ai_invoke_agent_duration_seconds_count{service_name="rare", gen_ai_agent_name="a"}', values: '0.1x30' }
+      - { series: 'gen_ai_client_token_usage_sum{glassloop_writer="1", service_name="rare", gen_ai_agent_name="a", gen_ai_token_type="input"}', values: '100x30' }
+      - { series: 'gen_ai_invoke_agent_duration_seconds_count{glassloop_writer="1", service_name="rare", gen_ai_agent_name="a"}', values: '0.1x30' }
     alert_rule_test:
       - { eval_time: 15m, alertname: GlassloopTokensWasted, exp_alerts: [] }
     promql_expr_test:

@@ -97,6 +97,23 @@ class Telemetry:
     def messages(self):
         return [event for event in self.events if event.name == "glassloop.message"]
 
+    def shape(self, run=None):
+        """A run's tree, as nested lists of types and names. Siblings are sorted, so parallel ones have an order."""
+        run_id = (run or self.runs[-1])["glassloop.run.id"]
+        spans = {span.id: span for span in self.spans if span["glassloop.run.id"] == run_id}
+        (root,) = [span for span in spans.values() if span.parent not in spans]
+
+        def draw(span):
+            name = span["glassloop.name"] or span["gen_ai.tool.name"] or ""
+            label = f"{span['glassloop.span.type']} {name}".strip()
+            children = sorted((draw(child) for child in spans.values() if child.parent == span.id), key=order)
+            return [label, children] if children else label
+
+        def order(drawn):
+            return str(drawn).translate(str.maketrans("", "", "['")).replace("]", "~")
+
+        return draw(root)
+
     def message(self, span, number):
         wanted = (span["glassloop.book.id"], number)
         return next(m for m in self.messages if (m["glassloop.book.id"], m["glassloop.message.number"]) == wanted)

@@ -15,6 +15,7 @@ from tests.support.loopback import eventually
 BIN = Path(sys.executable).parent
 GLASSLOOP = str(BIN / "glassloop")
 ROOT = Path(__file__).parents[2]
+NO_UPLOADS = {"OPENAI_AGENTS_DISABLE_TRACING": "1", "LANGSMITH_TRACING": "false", "FASTMCP_CHECK_FOR_UPDATES": "off"}
 
 # `ask()` is one run: it calls the model, and answers each tool call, until the model is done.
 AGENT = """
@@ -46,6 +47,7 @@ class Machine:
             "OPENAI_API_KEY": "not-needed",
             "OPENAI_BASE_URL": f"{model_url or 'http://127.0.0.1:9'}/v1",
             "NO_PROXY": "127.0.0.1",
+            **NO_UPLOADS,
         }
 
     def agent(self, code="print(ask())", name="agent.py", preamble=""):

@@ -1,10 +1,9 @@
 """The real hooks, pipeline and encoder in the test's own process, with a list in place of the network."""
 
 import json
+import pkgutil
+from importlib import import_module
 
-import aiohttp
-import botocore.endpoint
-import httpx
 import httpx2
 
 from glassloop.core.records import Agent
@@ -13,11 +12,19 @@ from glassloop.core.settings import Settings
 from glassloop.export.otlp import Encoder
 from glassloop.export.resource import describe_process
 from glassloop.pipeline.pipeline import Pipeline
-from glassloop.transports import aiohttp_hook, botocore_hook, httpx_hook
+from glassloop.startup import HOOKS
 from tests.support import wire
 from tests.support.otlp import Telemetry
 
 CHAT_URL = "https://api.openai.com/v1/chat/completions"
+
+
+def current_pipeline():
+    return Watch.current.pipeline
+
+
+def hook(module):
+    pkgutil.resolve_name(f"glassloop.{HOOKS[module]}")(import_module(module), current_pipeline)
 
 
 class Watch:
@@ -38,9 +45,8 @@ class Watch:
             whole_messages=content not in ("DEFAULT", "NO_CONTENT"),
         )
         Watch.current = self
-        hooks = {httpx: httpx_hook, httpx2: httpx_hook, aiohttp: aiohttp_hook, botocore.endpoint: botocore_hook}
-        for module, hook in hooks.items():
-            hook.patch(module, lambda: Watch.current.pipeline)
+        for name in ("httpx", "httpx2", "aiohttp", "botocore.endpoint"):
+            hook(name)
 
     def _take(self, record):
         accepted = self.accepts(record)

@@ -25,6 +25,8 @@ class Turn:
     # Stop sending after this many events: hang, or with `drop` close the connection.
     stall_after: int | None = None
     drop: bool = False
+    # The number in its first tool call's id.
+    first_call: int = 0
 
 
 def call_id(index):
@@ -39,7 +41,7 @@ def halves(text):
 def chat(turn, request):
     calls = [
         {"id": call_id(i), "type": "function", "function": {"name": name, "arguments": json.dumps(arguments)}}
-        for i, (name, arguments) in enumerate(turn.tools)
+        for i, (name, arguments) in enumerate(turn.tools, turn.first_call)
     ]
     reason = "tool_calls" if calls else "length" if turn.cut_off else "stop"
     head = {"id": turn.id, "created": 1, "model": request.get("model", "gpt-4o")}
@@ -71,7 +73,7 @@ def chat(turn, request):
 def responses(turn, request):
     output = [
         {"type": "function_call", "id": f"fc_{i}", "call_id": call_id(i), "name": name, "arguments": json.dumps(values)}
-        for i, (name, values) in enumerate(turn.tools)
+        for i, (name, values) in enumerate(turn.tools, turn.first_call)
     ]
     if turn.text:
         content = [{"type": "output_text", "text": turn.text, "annotations": []}]
@@ -102,7 +104,7 @@ def anthropic(turn, request):
     blocks = [{"type": "text", "text": turn.text}] if turn.text else []
     blocks += [
         {"type": "tool_use", "id": call_id(i), "name": name, "input": arguments}
-        for i, (name, arguments) in enumerate(turn.tools)
+        for i, (name, arguments) in enumerate(turn.tools, turn.first_call)
     ]
     reason = "tool_use" if turn.tools else "end_turn"
     usage = {"input_tokens": turn.input_tokens - turn.cached_tokens, "cache_read_input_tokens": turn.cached_tokens}

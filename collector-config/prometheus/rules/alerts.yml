@@ -1,5 +1,6 @@
 # The numbers that these rules compare with are in thresholds.yml.
 # Agents' samples are increments, so the rules use sum_over_time() where one would expect increase().
+# `glassloop_writer` tells our metrics from those that other instrumentations send under the same names.
 groups:
   - name: glassloop-infrastructure
     rules:
@@ -69,8 +70,8 @@ groups:
 
       - alert: GlassloopModelProviderFailing
         expr: |
-          sum by (service_name, gen_ai_agent_name, gen_ai_request_model) (sum_over_time(gen_ai_client_operation_duration_seconds_count{error_type!=""}[5m]))
-            / (sum by (service_name, gen_ai_agent_name, gen_ai_request_model) (sum_over_time(gen_ai_client_operation_duration_seconds_count[5m])) >= scalar(glassloop:threshold:min_calls))
+          sum by (service_name, gen_ai_agent_name, gen_ai_request_model) (sum_over_time(gen_ai_client_operation_duration_seconds_count{error_type!="", glassloop_writer!=""}[5m]))
+            / (sum by (service_name, gen_ai_agent_name, gen_ai_request_model) (sum_over_time(gen_ai_client_operation_duration_seconds_count{glassloop_writer!=""}[5m])) >= scalar(glassloop:threshold:min_calls))
             > scalar(glassloop:threshold:model_error_ratio)
         for: 5m
         labels: { severity: critical }
@@ -93,9 +94,9 @@ groups:
     rules:
       - alert: GlassloopModelCallsSlow
         expr: |
-          histogram_quantile(0.95, sum by (le, service_name, gen_ai_agent_name, gen_ai_request_model) (sum_over_time(gen_ai_client_operation_duration_seconds_bucket[5m])))
+          histogram_quantile(0.95, sum by (le, service_name, gen_ai_agent_name, gen_ai_request_model) (sum_over_time(gen_ai_client_operation_duration_seconds_bucket{glassloop_writer!=""}[5m])))
             > scalar(glassloop:threshold:model_p95_seconds)
-          and sum by (service_name, gen_ai_agent_name, gen_ai_request_model) (sum_over_time(gen_ai_client_operation_duration_seconds_count[5m])) >= scalar(glassloop:threshold:min_calls)
+          and sum by (service_name, gen_ai_agent_name, gen_ai_request_model) (sum_over_time(gen_ai_client_operation_duration_seconds_count{glassloop_writer!=""}[5m])) >= scalar(glassloop:threshold:min_calls)
         for: 10m
         labels: { severity: warning }
         annotations:
@@ -105,9 +106,9 @@ groups:
 
       - alert: GlassloopRunsSlow
         expr: |
-          histogram_quantile(0.95, sum by (le, service_name, gen_ai_agent_name) (sum_over_time(gen_ai_invoke_agent_duration_seconds_bucket[15m])))
+          histogram_quantile(0.95, sum by (le, service_name, gen_ai_agent_name) (sum_over_time(gen_ai_invoke_agent_duration_seconds_bucket{glassloop_writer!=""}[15m])))
             > scalar(glassloop:threshold:run_p95_seconds)
-          and sum by (service_name, gen_ai_agent_name) (sum_over_time(gen_ai_invoke_agent_duration_seconds_count[15m])) >= scalar(glassloop:threshold:min_runs)
+          and sum by (service_name, gen_ai_agent_name) (sum_over_time(gen_ai_invoke_agent_duration_seconds_count{glassloop_writer!=""}[15m])) >= scalar(glassloop:threshold:min_runs)
         for: 10m
         labels: { severity: warning }
         annotations:
@@ -117,8 +118,8 @@ groups:
 
       - alert: GlassloopToolFailing
         expr: |
-          sum by (service_name, gen_ai_agent_name, gen_ai_tool_name) (sum_over_time(gen_ai_execute_tool_duration_seconds_count{error_type!=""}[5m]))
-            / (sum by (service_name, gen_ai_agent_name, gen_ai_tool_name) (sum_over_time(gen_ai_execute_tool_duration_seconds_count[5m])) >= scalar(glassloop:threshold:min_calls))
+          sum by (service_name, gen_ai_agent_name, gen_ai_tool_name) (sum_over_time(gen_ai_execute_tool_duration_seconds_count{error_type!="", glassloop_writer!=""}[5m]))
+            / (sum by (service_name, gen_ai_agent_name, gen_ai_tool_name) (sum_over_time(gen_ai_execute_tool_duration_seconds_count{glassloop_writer!=""}[5m])) >= scalar(glassloop:threshold:min_calls))
             > scalar(glassloop:threshold:tool_failure_ratio)
         for: 5m
         labels: { severity: warning }
@@ -176,14 +177,14 @@ groups:
       - record: glassloop:tokens_per_run:1h
         expr: |
           sum by (service_name, gen_ai_agent_name) (sum_over_time(glassloop_finished_run_tokens[1h]))
-            / (sum by (service_name, gen_ai_agent_name) (sum_over_time(gen_ai_invoke_agent_duration_seconds_count[1h])) >= scalar(glassloop:threshold:min_runs))
+            / (sum by (service_name, gen_ai_agent_name) (sum_over_time(gen_ai_invoke_agent_duration_seconds_count{glassloop_writer!=""}[1h])) >= scalar(glassloop:threshold:min_runs))
 
       - alert: GlassloopRunCostly
         expr: |
           max by (service_name, gen_ai_agent_name) (max_over_time(glassloop_run_peak_cost[5m]))
             / (
               sum by (service_name, gen_ai_agent_name) (sum_over_time(glassloop_finished_run_cost[1d]))
-              / (sum by (service_name, gen_ai_agent_name) (sum_over_time(gen_ai_invoke_agent_duration_seconds_count[1d])) >= scalar(glassloop:threshold:min_runs))
+              / (sum by (service_name, gen_ai_agent_name) (sum_over_time(gen_ai_invoke_agent_duration_seconds_count{glassloop_writer!=""}[1d])) >= scalar(glassloop:threshold:min_runs))
             ) > scalar(glassloop:threshold:run_cost_multiple)
         labels: { severity: critical }
         annotations:
@@ -265,9 +266,9 @@ groups:
       - alert: GlassloopTokensWasted
         expr: |
           sum by (service_name, gen_ai_agent_name) (sum_over_time(glassloop_wasted_tokens[1h]))
-            / sum by (service_name, gen_ai_agent_name) (sum_over_time(gen_ai_client_token_usage_sum{gen_ai_token_type="input"}[1h]))
+            / sum by (service_name, gen_ai_agent_name) (sum_over_time(gen_ai_client_token_usage_sum{gen_ai_token_type="input", glassloop_writer!=""}[1h]))
             > scalar(glassloop:threshold:wasted_token_ratio)
-          and sum by (service_name, gen_ai_agent_name) (sum_over_time(gen_ai_invoke_agent_duration_seconds_count[1h])) >= scalar(glassloop:threshold:min_runs)
+          and sum by (service_name, gen_ai_agent_name) (sum_over_time(gen_ai_invoke_agent_duration_seconds_count{glassloop_writer!=""}[1h])) >= scalar(glassloop:threshold:min_runs)
         for: 15m
         labels: { severity: warning }
         annotations:

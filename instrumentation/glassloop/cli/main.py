@@ -51,6 +51,7 @@ def runs(
     model: str | None = None,
     user: str | None = None,
     conversation: str | None = None,
+    tag: str | None = None,
     sort: Annotated[str, Option(help="start, duration, cost, tokens, calls or tool_calls.")] = "start",
     as_json: AsJson = False,
 ) -> None:
@@ -67,6 +68,7 @@ def runs(
         model=model,
         user=user,
         conversation=conversation,
+        tag=tag,
         sort=sort,
     )
     if as_json:

@@ -15,7 +15,7 @@ from glassloop.core import display
 Json = dict[str, Any]
 
 _STATUS_STYLES = {"completed": "green", "running": "cyan", "failed": "red"}
-_NAME_STYLES = {"model": "blue", "tool": "green", "step": "bold"}
+_NAME_STYLES = {"model": "blue", "tool": "green", "step": "bold", "agent": "bold magenta"}
 _LINE_STYLES = {"+": "green", "-": "red", "@": "dim"}
 # Piped output is not cut to a terminal's width.
 _PIPE_WIDTH = 240
@@ -121,7 +121,7 @@ def print_hits(hits: list[Json], needle: str) -> None:
 def print_run(run: Json, console_url: str) -> None:
     console = _console()
     ending = _text(f" ({run['error_type']})" if run["error_type"] else "", "red")
-    title = _text(f"run {run['id']}  {run['service']}  ", "bold")
+    title = _text(f"run {run['id']}  {run['agent'] or run['service']}  ", "bold")
     console.print(Text.assemble(title, _status(run), ending, ("  " + _local_time(run["start"]), "dim")))
     figures = [
         display.duration(run["duration"]),
@@ -145,12 +145,12 @@ def print_run(run: Json, console_url: str) -> None:
 def _add_nodes(tree: Tree, nodes: list[Json]) -> None:
     for node in nodes:
         name = f"#{node['call']} {node['name']}" if node["type"] == "model" else node["name"]
-        figures = [display.duration(node["duration"])]
+        figures = [display.duration(node["duration"])] if node["duration"] else []
         if node["type"] == "model" and node["input_tokens"]:
             figures += [_tokens(node), _cost(node)]
         label = _text("")
         label.append_text(_text(name, _NAME_STYLES.get(node["type"], "")))
-        if node["error_type"] and node["type"] != "step":
+        if node["error_type"] and (node["type"] != "step" or node["summary"]):
             label.append_text(_text(f" failed: {node['error_type']}", "red"))
         label.append_text(_text("  " + " · ".join(figures + node["notes"]), "dim"))
         details = [node["arguments"]] if node["arguments"] else []

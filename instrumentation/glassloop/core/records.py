@@ -17,7 +17,7 @@ from glassloop.core.prices import Bill
 BLOB_MARK = "\x01"
 
 RunStatus = Literal["running", "completed", "failed", "cancelled"]
-ToolOutcome = Literal["ok", "error", "unanswered"]
+ToolOutcome = Literal["ok", "error", "cancelled", "unanswered"]
 
 
 class Agent(Struct, frozen=True):
@@ -35,6 +35,7 @@ class RunIdentity(Struct, frozen=True):
     agent: str
     version: str
     user: str
+    tags: tuple[str, ...] = ()
 
 
 class SpanRecord(Struct, frozen=True, kw_only=True):
@@ -54,6 +55,14 @@ class Link(Struct, frozen=True):
     ambiguous: bool
 
 
+class Twin(Struct, frozen=True):
+    """Another instrumentation's span for the same model call, and the endpoints that it goes to."""
+
+    trace_id: str
+    span_id: str
+    endpoints: tuple[str, ...]
+
+
 class CallRecord(SpanRecord, frozen=True, kw_only=True):
     number: int
     operation: str
@@ -67,6 +76,8 @@ class CallRecord(SpanRecord, frozen=True, kw_only=True):
     previous_response_id: str
     history_at_provider: bool
     follows: Link | None
+    cause_span_id: str
+    twin: Twin | None
     attempts: tuple[Attempt, ...]
     outcome: Outcome
     response_id: str
@@ -90,21 +101,42 @@ class ToolRecord(SpanRecord, frozen=True, kw_only=True):
     call_id: str
     index: int
     cause_span_id: str
-    call_number: int
+    # None if no reply asked for it.
+    call_number: int | None
     outcome: ToolOutcome
     # The model that asked for it, and whether the tool's last call in this run had failed.
     model: str
     is_retry: bool
+    inferred: bool
     shared_time: bool
     unparsed: bool
-    book_id: str
-    result: int | None
-    result_part: int | None
+    argument_hash: int | None
     result_size: int | None
+    book_id: str = ""
+    # What the model was sent.
+    result: int | None = None
+    result_part: int | None = None
+    # What the tool got, returned and raised, where the reply and the next request do not show it.
+    arguments: int | None = None
+    returned: int | None = None
+    error: int | None = None
 
 
 class StepRecord(SpanRecord, frozen=True, kw_only=True):
     number: int
+
+
+class WorkRecord(SpanRecord, frozen=True, kw_only=True):
+    """A sub-agent, a named step or a retrieval; or a note, such as a plan or a decision, which takes no time."""
+
+    kind: str
+    name: str
+    cause_span_id: str
+    outcome: str = ""
+    value: float | None = None
+    book_id: str = ""
+    content: int | None = None
+    error: int | None = None
 
 
 class HttpRecord(SpanRecord, frozen=True, kw_only=True):
@@ -159,13 +191,24 @@ class PendingCall(Struct, frozen=True, kw_only=True):
     context: str
 
 
+class PendingWork(Struct, frozen=True):
+    """A sub-agent, step, tool or retrieval that is taking a while."""
+
+    run: RunIdentity
+    time: int
+    span_id: str
+    parent_span_id: str
+    kind: str
+    name: str
+
+
 class MessageRecord(Struct, frozen=True, kw_only=True):
     run: RunIdentity
     time: int
     book_id: str
     number: int
     dialect: str
-    # The kinds of `Entry`, and "reply", "error" or "blob".
+    # The kinds of `Entry`, and "reply", "error", "blob", "arguments", "result" or the kind of a `WorkRecord`.
     kind: str
     slot: str
     role: str
@@ -187,7 +230,8 @@ class CrashRecord(Struct, frozen=True):
     error_type: str
 
 
-Record = SpanRecord | RunState | PendingCall | MessageRecord | LossRecord | CrashRecord
+EventRecord = RunState | PendingCall | PendingWork | MessageRecord | LossRecord
+Record = SpanRecord | EventRecord | CrashRecord
 
 # Takes a record for export without blocking. False if it had to be dropped.
 Sink = Callable[[Record], bool]

@@ -71,7 +71,7 @@ class IdentitySettings(Section, frozen=True):
     """Where to look for each, in order."""
 
     user: tuple[Annotated[str, Meta(pattern="^(provider|(header|baggage):.+)$")], ...] = ("provider",)
-    conversation: tuple[Annotated[str, Meta(pattern="^(header|baggage):.+$")], ...] = ()
+    conversation: tuple[Annotated[str, Meta(pattern="^(thread|(header|baggage):.+)$")], ...] = ("thread",)
 
 
 def _check_patterns(patterns: tuple[str, ...]) -> None:

@@ -8,18 +8,29 @@ from glassloop.core import names
 from glassloop.core.prices import Bill
 from glassloop.core.records import (
     CallRecord,
+    EventRecord,
     HttpRecord,
     LossRecord,
     MessageRecord,
     PendingCall,
+    PendingWork,
     RunRecord,
     RunState,
     SpanRecord,
     StepRecord,
     ToolRecord,
+    WorkRecord,
 )
 
 Attributes = dict[str, Any]
+
+# The conventions' operation for a kind of work, and the attribute that holds its name.
+_OPERATIONS = {
+    "agent": ("invoke_agent", names.AGENT_NAME),
+    "tool": ("execute_tool", names.TOOL_NAME),
+    "retrieval": ("retrieval", names.DATA_SOURCE),
+}
+_COUNTED = (names.OPERATION, "gen_ai.usage.")
 
 
 def describe_span(record: SpanRecord) -> tuple[str, Attributes]:
@@ -32,22 +43,50 @@ def describe_span(record: SpanRecord) -> tuple[str, Attributes]:
             kind, name, attributes = "tool", f"execute_tool {record.name}", _tool(record)
         case StepRecord():
             kind, name, attributes = "step", "step", {names.STEP_NUMBER: record.number}
+        case WorkRecord():
+            kind, (name, attributes) = record.kind, _work(record)
         case HttpRecord():
             kind, name, attributes = "http", record.name, record.attributes
         case RunRecord():
             kind, name = "run", f"invoke_agent {run.agent}"
             attributes = {names.OPERATION: "invoke_agent", names.RUN_STATUS: record.status, names.USER_ID: run.user}
-            attributes |= _totals(record)
+            attributes |= {names.RUN_TAGS: run.tags or None} | _totals(record)
         case _:
             raise TypeError(type(record))
     return name.strip(), {
-        **attributes,
         names.SPAN_TYPE: kind,
         names.RUN_ID: run.id,
         names.CONVERSATION_ID: run.conversation_id,
         names.AGENT_NAME: run.agent,
         names.AGENT_VERSION: run.version,
         names.ERROR_TYPE: record.error_type,
+        **attributes,
+    }
+
+
+def as_twin(name: str, attributes: Attributes) -> tuple[str, Attributes]:
+    """For a back end that gets another instrumentation's span for the same call: ours is then no second one."""
+    renamed = {
+        key.replace("gen_ai.", "glassloop.", 1) if key.startswith(_COUNTED) else key: value
+        for key, value in attributes.items()
+    }
+    return f"request {name.partition(' ')[2]}".strip(), renamed
+
+
+def _named(kind: str, name: str) -> tuple[str, Attributes]:
+    operation, key = _OPERATIONS.get(kind, ("", names.NAME))
+    return f"{operation or kind} {name}", {names.OPERATION: operation, names.NAME: name, key: name}
+
+
+def _work(work: WorkRecord) -> tuple[str, Attributes]:
+    name, attributes = _named(work.kind, work.name)
+    return name, attributes | {
+        names.CAUSE: work.cause_span_id,
+        names.OUTCOME: work.outcome,
+        names.VALUE: work.value,
+        names.BOOK_ID: work.book_id,
+        names.CONTENT: work.content,
+        names.ERROR_MESSAGE: work.error,
     }
 
 
@@ -67,6 +106,8 @@ def _request(call: CallRecord | PendingCall) -> Attributes:
 def _call(call: CallRecord) -> Attributes:
     return {
         **_request(call),
+        names.CAUSE: call.cause_span_id,
+        names.TWIN: call.twin and call.twin.span_id,
         names.PROVIDER: call.provider,
         names.SERVER_ADDRESS: call.endpoint.host,
         names.SERVER_PORT: call.endpoint.port,
@@ -121,7 +162,7 @@ def _tool(tool: ToolRecord) -> Attributes:
         names.TOOL_TYPE: tool.kind,
         names.TOOL_CALL_ID: tool.call_id,
         names.OUTCOME: tool.outcome,
-        names.INFERRED: True,
+        names.INFERRED: tool.inferred or None,
         names.TOOL_RETRY: tool.is_retry or None,
         names.TOOL_SHARED: tool.shared_time or None,
         names.TOOL_INDEX: tool.index,
@@ -132,6 +173,10 @@ def _tool(tool: ToolRecord) -> Attributes:
         names.TOOL_RESULT: tool.result,
         names.TOOL_RESULT_PART: tool.result_part,
         names.TOOL_RESULT_SIZE: tool.result_size,
+        names.TOOL_ARGUMENT_HASH: tool.argument_hash and f"{tool.argument_hash:016x}",
+        names.TOOL_ARGUMENTS: tool.arguments,
+        names.TOOL_RETURNED: tool.returned,
+        names.ERROR_MESSAGE: tool.error,
     }
 
 
@@ -139,13 +184,16 @@ def _totals(record: RunRecord | RunState) -> Attributes:
     return {names.RUN_PREFIX + name: value for name, value in asdict(record.ledger.settle()).items()}
 
 
-def describe_event(record: RunState | PendingCall | MessageRecord | LossRecord) -> tuple[str, Attributes]:
+def describe_event(record: EventRecord) -> tuple[str, Attributes]:
     if isinstance(record, LossRecord):
         loss = {names.LOSS_ID: record.id, names.LOSS_REASON: record.reason, names.LOSS_COUNT: record.count}
         return names.LOSS_EVENT, loss
     identity = {names.RUN_ID: record.run.id, names.CONVERSATION_ID: record.run.conversation_id}
     if isinstance(record, PendingCall):
         return names.PENDING_EVENT, identity | _request(record) | {names.PARENT_SPAN_ID: record.parent_span_id}
+    if isinstance(record, PendingWork):
+        place = {names.SPAN_TYPE: record.kind, names.PARENT_SPAN_ID: record.parent_span_id}
+        return names.PENDING_WORK_EVENT, identity | place | {names.NAME: record.name}
     if isinstance(record, MessageRecord):
         return names.MESSAGE_EVENT, identity | {
             names.BOOK_ID: record.book_id,
@@ -169,6 +217,7 @@ def describe_event(record: RunState | PendingCall | MessageRecord | LossRecord) 
         names.RUN_HEARTBEAT: record.heartbeat_seconds,
         names.RUN_ACTIVITY: record.activity,
         names.RUN_MODELS: record.models,
+        names.RUN_TAGS: record.run.tags or None,
         names.RUN_CONTINUES: record.continues,
         names.RUN_ENDS_WITH: record.ends_with or None,
         names.RUN_INPUT: record.input,

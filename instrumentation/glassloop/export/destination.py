@@ -67,6 +67,18 @@ def host_of(url: str) -> str:
     return urlsplit(url).netloc.rpartition("@")[2]
 
 
+def is_same_host(first: str, second: str) -> bool:
+    """Ports are left out: one Collector takes gRPC on one and HTTP on another. On loopback, only those two match."""
+
+    def host(url: str) -> str | None:
+        parts = urlsplit(url if "//" in url else f"//{url}")
+        return (
+            f"loopback:{4318 if parts.port == 4317 else parts.port}" if parts.hostname in LOOPBACK else parts.hostname
+        )
+
+    return host(first) == host(second)
+
+
 def signal_url(base: str, signal: Signal) -> str:
     return f"{base.rstrip('/')}/v1/{signal}"
 

@@ -120,13 +120,20 @@ class Exporter:
             if time.monotonic() >= self._report_losses_at and (losses := _losses()):
                 self._report_losses_at = time.monotonic() + _LOSS_REPORT_SECONDS
                 records += losses
-            for signal, batch in Encoder(self._resource, self._content).encode(records):
+            for signal, batch in Encoder(self._resource, self._content, self._traces_url(records)).encode(records):
                 if signal in self._couriers:
                     self._couriers[signal].post(gzip.compress(batch, _GZIP_LEVEL))
             if self._meter:
                 self._measure(self._meter, records)
             if records and self._tally:
                 self._tally.add(records)
+
+    def _traces_url(self, records: list[Record]) -> str:
+        """Only a call that has a twin needs it."""
+        if "traces" in self._couriers and any(isinstance(record, CallRecord) and record.twin for record in records):
+            target = self._destination.target("traces", self._home)
+            return target.url if target else ""
+        return ""
 
     def _measure(self, meter: "Meter", records: list[Record]) -> None:
         for record in records:

@@ -26,6 +26,7 @@ TOOL_DURATION = _histogram(names.TOOL_DURATION_METRIC, "s", 0.01, 2, 14)
 RUN_DURATION = _histogram(names.RUN_DURATION_METRIC, "s", 0.1, 2, 13)
 RUN_CALLS = _histogram(names.RUN_CALLS_METRIC, "{call}", 1, 2, 9)
 RUN_TOOL_CALLS = _histogram(names.RUN_TOOL_CALLS_METRIC, "{call}", 1, 2, 9)
+OWN = Instrument(names.OWN_METRIC, "", "histogram", (0.0,))
 
 TOKEN_DETAILS = Instrument(names.TOKEN_DETAILS_METRIC, "{token}", "counter")
 COST = Instrument(names.COST_METRIC, "{USD}", "counter")

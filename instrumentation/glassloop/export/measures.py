@@ -12,6 +12,7 @@ from glassloop.core.records import (
     RunRecord,
     RunState,
     ToolRecord,
+    WorkRecord,
 )
 from glassloop.export import instruments
 from glassloop.export.instruments import Instrument
@@ -28,6 +29,8 @@ def measures(record: Record) -> Iterator[Measure]:
             yield from _tool(record)
         case RunRecord() if not record.closed_before:
             yield from _run(record)
+        case WorkRecord(kind="metric") if record.value is not None:
+            yield instruments.OWN, record.value, _labels(record.run, "") | {names.NAME: record.name}
         case RunState():
             yield from _peaks(record)
         case CrashRecord():

@@ -17,18 +17,20 @@ from glassloop.core import jsonio, names
 from glassloop.core.faults import contained
 from glassloop.core.records import (
     CallRecord,
+    EventRecord,
     HttpRecord,
     LossRecord,
     MessageRecord,
     PendingCall,
+    PendingWork,
     Record,
-    RunState,
     SpanRecord,
+    ToolRecord,
 )
 from glassloop.core.settings import ContentMode
 from glassloop.core.version import VERSION
-from glassloop.export.attributes import describe_event, describe_span
-from glassloop.export.destination import Signal
+from glassloop.export.attributes import as_twin, describe_event, describe_span
+from glassloop.export.destination import Signal, is_same_host
 
 # Well under gRPC's default limit of 4 MB.
 _BATCH_BYTES = 2_000_000
@@ -69,7 +71,8 @@ def _valid(text: str) -> str:
 
 
 class Encoder:
-    def __init__(self, resource: Mapping[str, Any], content: ContentMode) -> None:
+    def __init__(self, resource: Mapping[str, Any], content: ContentMode, traces_url: str = "") -> None:
+        self._traces_url = traces_url
         self._resource = resource
         self._messages_on_spans = content in ("SPAN_ONLY", "SPAN_AND_EVENT")
         self._messages_as_events = content in ("EVENT_ONLY", "SPAN_AND_EVENT")
@@ -85,7 +88,7 @@ class Encoder:
     def _is_event(self, record: Record) -> bool:
         if isinstance(record, CallRecord):
             return self._messages_as_events
-        return isinstance(record, RunState | PendingCall | MessageRecord | LossRecord)
+        return isinstance(record, EventRecord)
 
     def _trace_request(self, batch: list[tuple[Any, Span]]) -> bytes:
         request = ExportTraceServiceRequest()
@@ -109,6 +112,9 @@ class Encoder:
 
     def _span(self, record: SpanRecord) -> Span:
         name, attributes = describe_span(record)
+        twin = record.twin if isinstance(record, CallRecord) else None
+        if twin and any(is_same_host(url, self._traces_url) for url in twin.endpoints):
+            name, attributes = as_twin(name, attributes)
         span = Span(
             name=_valid(name),
             trace_id=bytes.fromhex(record.run.trace_id),
@@ -122,8 +128,10 @@ class Encoder:
         set_attributes(span.attributes, attributes)
         if record.error_type:
             span.status.code = Status.STATUS_CODE_ERROR
-        if cause := attributes.get(names.CAUSE):
-            span.links.add(trace_id=span.trace_id, span_id=bytes.fromhex(cause))
+        if isinstance(record, ToolRecord):
+            span.links.add(trace_id=span.trace_id, span_id=bytes.fromhex(record.cause_span_id))
+        if twin:
+            span.links.add(trace_id=bytes.fromhex(twin.trace_id), span_id=bytes.fromhex(twin.span_id))
         if isinstance(record, CallRecord):
             if len(record.attempts) > 1:
                 _add_attempts(span, record)
@@ -131,7 +139,7 @@ class Encoder:
                 set_attributes(span.attributes, record.whole_messages)
         return span
 
-    def _event(self, record: RunState | PendingCall | MessageRecord | LossRecord | CallRecord) -> LogRecord:
+    def _event(self, record: EventRecord | CallRecord) -> LogRecord:
         if isinstance(record, CallRecord):
             structured = {key: jsonio.loads(value) for key, value in record.whole_messages.items()}
             name, attributes = names.INFERENCE_DETAILS_EVENT, describe_span(record)[1] | structured
@@ -139,7 +147,7 @@ class Encoder:
         else:
             name, attributes = describe_event(record)
             event = LogRecord(time_unix_nano=record.time)
-        if isinstance(record, CallRecord | PendingCall):
+        if isinstance(record, CallRecord | PendingCall | PendingWork):
             event.span_id = bytes.fromhex(record.span_id)
         event.event_name = name
         event.severity_number = SEVERITY_NUMBER_INFO

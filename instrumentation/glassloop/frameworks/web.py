@@ -2,58 +2,72 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from functools import wraps
 from types import ModuleType
 from typing import Any
 
 from glassloop.core.faults import contained
+from glassloop.core.patching import replaces
 from glassloop.pipeline.pipeline import CurrentPipeline
-from glassloop.runs import boundaries
-from glassloop.runs.boundaries import Boundary, active_boundary
+from glassloop.pipeline.work import Work
+from glassloop.runs import scopes
+from glassloop.runs.scopes import Boundary, Scope, active_scope
 
 
 class _Request:
+    """Most requests call no model, so the pipeline hears of one only at its end, and only if it has a use."""
+
     def __init__(self, header: Callable[[str], str], pipeline: CurrentPipeline) -> None:
-        self._boundary = Boundary(header)
-        self._pipeline = pipeline
-        self.error_type = ""
+        self._work = Work(pipeline, Scope.root(Boundary("request", header=header)))
+        self._error_type = ""
+        # A streaming view may yield inside a step of its own.
+        self._inside: Scope | None = self._work.scope
 
     @contextmanager
     def at_work(self) -> Iterator[None]:
-        token = boundaries.current.set(self._boundary)
+        token = scopes.current.set(self._inside)
         try:
             yield
         except Exception as error:
-            self.error_type = type(error).__name__
+            self._error_type = type(error).__name__
             raise
         finally:
-            boundaries.current.reset(token)
+            self._inside = scopes.current.get()
+            scopes.current.reset(token)
 
     def note_status(self, status: int) -> None:
         """Frameworks turn an exception into a 500."""
         if status >= 500:
-            self.error_type = self.error_type or str(status)
+            self._error_type = self._error_type or str(status)
 
     def end(self) -> None:
-        self._boundary.ended = True
-        if self._boundary.run:
-            with contained("ending a request's run"):
-                self._pipeline().end_boundary(self._boundary.run, self.error_type)
+        boundary = self._work.scope.boundary
+        if not (boundary.run or boundary.matters):
+            boundary.ended = True
+            return
+        if self._error_type:
+            self._work.fails(self._error_type)
+        self._work.end()
 
 
-def patch_starlette(applications: ModuleType, pipeline: CurrentPipeline, on_shutdown: Callable[[], None]) -> None:
-    """uvicorn ends by dying of the signal that stopped it, so no exit handler runs after `on_shutdown`."""
+def _is_inside_request() -> bool:
+    """A mounted application is part of the same request, and so is one that a tool calls in its own process."""
+    scope = active_scope()
+    return scope is not None and (scope.boundary.kind == "request" or scope.kind == "tool")
+
+
+def patch_starlette(applications: ModuleType, pipeline: CurrentPipeline) -> None:
     serve = applications.Starlette.__call__
 
-    @wraps(serve)
+    @replaces(applications.Starlette, "__call__")
     async def watched(app: Any, scope: Any, receive: Any, send: Any) -> None:
         def flushing_send(message: Any) -> Any:
             if message["type"].startswith("lifespan.shutdown"):
-                on_shutdown()
+                # uvicorn ends by dying of the signal that stopped it.
+                with contained("flushing at shutdown"):
+                    pipeline().on_shutdown()
             return send(message)
 
-        # A mounted application is part of the same request.
-        if scope["type"] != "http" or active_boundary():
+        if scope["type"] != "http" or _is_inside_request():
             await serve(app, scope, receive, flushing_send if scope["type"] == "lifespan" else send)
             return
 
@@ -71,15 +85,13 @@ def patch_starlette(applications: ModuleType, pipeline: CurrentPipeline, on_shut
         finally:
             request.end()
 
-    applications.Starlette.__call__ = watched
-
 
 def patch_flask(flask_app: ModuleType, pipeline: CurrentPipeline) -> None:
     serve = flask_app.Flask.wsgi_app
 
-    @wraps(serve)
+    @replaces(flask_app.Flask, "wsgi_app")
     def watched(app: Any, environ: Any, start_response: Any) -> Any:
-        if active_boundary():
+        if _is_inside_request():
             return serve(app, environ, start_response)
 
         def header(name: str) -> str:
@@ -108,8 +120,6 @@ def patch_flask(flask_app: ModuleType, pipeline: CurrentPipeline) -> None:
         # Left unwrapped, so that a server can still send a file directly.
         request.end()
         return body
-
-    flask_app.Flask.wsgi_app = watched
 
 
 class _StreamedBody:

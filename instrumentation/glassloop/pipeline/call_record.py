@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from glassloop.core import jsonio
-from glassloop.core.messages import Message, Text
+from glassloop.core.messages import Message
 from glassloop.core.prices import Bill
 from glassloop.core.ranges import to_ranges
 from glassloop.core.records import CallRecord, PendingCall
@@ -43,6 +43,8 @@ def call_record(
         previous_response_id=request.previous_response_id,
         history_at_provider=bool(request.previous_response_id or request.provider_conversation_id),
         follows=placement.follows,
+        cause_span_id=placement.cause_span_id,
+        twin=call.twin,
         attempts=tuple(call.attempts),
         outcome=result.outcome,
         response_id=reply.id if reply else "",
@@ -55,7 +57,7 @@ def call_record(
         book_id=scribe.book.id if scribe else "",
         context=to_ranges(placement.context_numbers),
         reply=_write_reply(scribe, result) if scribe else None,
-        error=_write_error(scribe, result) if scribe else None,
+        error=scribe.write_error(result.failure.message) if scribe and result.failure else None,
         whole_messages=whole_messages(call.context, reply, call.redactor) if with_whole_messages else {},
     )
 
@@ -107,11 +109,3 @@ def _write_reply(scribe: Scribe, result: Result) -> int | None:
         return None
     message = next(iter(result.reply.choices), Message("assistant", ()))
     return scribe.write("reply", jsonio.dumps(result.reply.body), message)
-
-
-def _write_error(scribe: Scribe, result: Result) -> int | None:
-    """An error's text can quote the prompt, so it is content and stays out of the span."""
-    if result.failure is None:
-        return None
-    text = result.failure.message
-    return scribe.write("error", jsonio.dumps(text), Message("error", (Text(text),)))

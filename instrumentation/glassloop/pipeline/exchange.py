@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from glassloop.core import jsonio
 from glassloop.core.calls import Attempt, Endpoint, Failure, Outcome, Reply
+from glassloop.core.records import Twin
 from glassloop.core.redaction import Redactor
 from glassloop.dialects import DIALECTS, read_error
 from glassloop.dialects.streams import is_stream_type, split_stream
@@ -42,6 +43,7 @@ class Call:
     start: int
     body_hash: int
     redactor: Redactor
+    twin: Twin | None
     attempts: list[Attempt] = field(default_factory=list)
     reported_pending: bool = False
 

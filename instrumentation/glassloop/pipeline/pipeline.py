@@ -20,10 +20,12 @@ from glassloop.dialects import dialect_for
 from glassloop.pipeline.call_record import call_record, pending_record
 from glassloop.pipeline.exchange import Call, Exchange, HttpRequest, Result
 from glassloop.pipeline.retries import HeldCalls
+from glassloop.runs import application
 from glassloop.runs.context import Context, DigestCache
 from glassloop.runs.linking import newest_turn_keys, reply_keys
-from glassloop.runs.state import Run
-from glassloop.runs.tracker import Tracker, tool_span_id
+from glassloop.runs.scopes import Scope
+from glassloop.runs.tracker import Tracker
+from glassloop.runs.work import Ending, Note, WorkRecorder
 
 _SLOW_CALL_NANOSECONDS = 2_000_000_000
 
@@ -39,7 +41,10 @@ class Pipeline:
         keeps_content: bool,
         whole_messages: bool = False,
         on_first_call: Callable[[], None] | None = None,
+        on_shutdown: Callable[[], None] = lambda: None,
     ) -> None:
+        # For a server that is about to die of a signal, and so will run no exit handler.
+        self.on_shutdown = on_shutdown
         self.keeps_content = keeps_content
         self.redactor = redactor
         self._settings = settings
@@ -47,10 +52,12 @@ class Pipeline:
         self._on_first_call = on_first_call
         self._whole_messages = whole_messages
         self._tracker = Tracker(agent, settings, redactor, sink, keeps_content=keeps_content)
+        self._work = WorkRecorder(self._tracker, redactor, sink)
         self._digests = DigestCache()
         self._held = HeldCalls()
         self._open: dict[str, Exchange] = {}
-        self._ended: deque[Exchange] = deque()
+        # What has happened and is not yet in the run state.
+        self._queued: deque[Callable[[], None]] = deque()
         self._lock = threading.RLock()
         self._busy = False
         self._pid = os.getpid()
@@ -78,18 +85,16 @@ class Pipeline:
         with self._exclusive() as entered:
             if not entered:
                 return None
-            if on_first_call := self._on_first_call:
-                self._on_first_call = None
-                on_first_call()
+            self._start()
             if held := self._held.take_retried(body_hash, http.retry_count, self._tracker.caller.get()):
                 call = held.exchange.call
             else:
                 context = Context(request, self._digests)
                 self._end_stream_left_open(context)
-                self._settle_ended()
+                self._catch_up()
                 redactor = self.redactor.with_secrets(http.secrets)
                 placement = self._tracker.begin(context, now, redactor)
-                call = Call(http.endpoint, context, placement, now, body_hash, redactor)
+                call = Call(http.endpoint, context, placement, now, body_hash, redactor, application.twin())
             exchange = self._open[call.placement.span_id] = Exchange(call, now)
             return exchange
 
@@ -101,24 +106,54 @@ class Pipeline:
         exchange.end = time.time_ns()
         if isinstance(error, Exception):
             exchange.failure = Failure(type(error).__name__, str(error))
-        self._ended.append(exchange)
+        self._do(lambda: self._settle(exchange))
+
+    def begin_work(self, scope: Scope) -> None:
+        def begin() -> None:
+            self._start()
+            # The tool that a reply asks for may begin before the agent has closed that reply's stream.
+            if scope.kind == "tool":
+                self._end_finished_streams(scope)
+            self._work.begin(scope)
+
+        self._do(begin)
+
+    def end_work(self, scope: Scope, ending: Ending) -> None:
+        def end() -> None:
+            run = scope.boundary.run
+            if run and scope.parent is None and scope.boundary.kind != "part":
+                # No retry can come now.
+                for held in self._held.take_for(run):
+                    self._finish(held.exchange, held.result)
+            self._work.end(scope, ending)
+
+        self._do(end)
+
+    def note(self, scope: Scope, note: Note) -> None:
+        self._do(lambda: self._work.note(scope, note))
+
+    def _do(self, action: Callable[[], None]) -> None:
+        """If we have interrupted ourselves, the next to take the lock does it."""
+        self._queued.append(action)
         with self._exclusive() as entered:
             if entered:
-                self._settle_ended()
+                self._catch_up()
+
+    def _catch_up(self) -> None:
+        while self._queued:
+            with contained("keeping track of a run"):
+                self._queued.popleft()()
+
+    def _start(self) -> None:
+        if on_first_call := self._on_first_call:
+            self._on_first_call = None
+            on_first_call()
 
     def tool_at_work(self) -> tuple[RunIdentity, str] | None:
         """The run and parent span for other work that the agent is doing now, if it is inside a tool."""
         with self._exclusive() as entered:
-            step = self._tracker.step_running_tools() if entered else None
-            return (step.run.identity, tool_span_id(step)) if step else None
-
-    def end_boundary(self, run: Run, error_type: str) -> None:
-        with self._exclusive() as entered:
-            if entered:
-                # No retry can come now.
-                for held in self._held.take_for(run):
-                    self._finish(held.exchange, held.result)
-                self._tracker.runs.end_bounded(run, error_type)
+            found = self._tracker.tool_at_work() if entered else None
+            return (found[0].identity, found[1]) if found else None
 
     def record(self, record: HttpRecord) -> None:
         with self._lock:
@@ -127,15 +162,18 @@ class Pipeline:
     def tick(self) -> None:
         with self._exclusive() as entered:
             if entered:
-                self._settle_ended()
+                self._catch_up()
                 self._give_up_on_retries(time.monotonic())
                 self._report_slow_calls()
+                self._work.tick()
                 self._tracker.runs.tick()
 
-    def stop_waiting_for_retries(self) -> None:
+    def stop_waiting(self) -> None:
+        """For a retry, and for the model call that stray work was for."""
         with self._exclusive() as entered:
             if entered:
                 self._give_up_on_retries(math.inf)
+                self._tracker.placer.settle_strays(math.inf)
 
     def close(self, interruption: RunStatus | None = None, error_type: str = "") -> None:
         """The process is ending; see `OpenRuns.close_all`."""
@@ -144,8 +182,12 @@ class Pipeline:
                 return
             for exchange in list(self._open.values()):
                 self.after(exchange)
-            self._settle_ended()
+            self._catch_up()
             self._give_up_on_retries(math.inf)
+            failure = Failure(error_type) if error_type else None
+            self._work.close(
+                None if interruption == "running" else Ending("error" if failure else "cancelled", failure)
+            )
             self._tracker.runs.close_all(interruption, error_type)
 
     def _report_slow_calls(self) -> None:
@@ -161,20 +203,26 @@ class Pipeline:
         if exchange and reply and reply_keys(reply) & newest_turn_keys(context.history):
             self.after(exchange)
 
-    def _settle_ended(self) -> None:
-        while self._ended:
-            exchange = self._ended.popleft()
-            if self._open.pop(exchange.call.placement.span_id, None) is None:
-                continue
-            result = Result("error", failure=Failure("unparsable_reply"), unparsed=True)
-            with contained("reading a reply"):
-                result = exchange.result()
-            exchange.chunks = []
-            status = exchange.response.status if exchange.response else None
-            error_type = result.failure.type if result.failure else ""
-            exchange.call.attempts.append(Attempt(exchange.start, exchange.end or 0, status, error_type))
-            if not self._held.hold(exchange, result):
-                self._finish(exchange, result)
+    def _end_finished_streams(self, scope: Scope) -> None:
+        for exchange in list(self._open.values()):
+            placement = exchange.call.placement
+            is_ours = placement.run is scope.boundary.run or placement.step is self._tracker.caller.get()
+            if is_ours and exchange.is_stream and exchange.end is None and exchange.result().outcome == "ok":
+                exchange.end = time.time_ns()
+                self._settle(exchange)
+
+    def _settle(self, exchange: Exchange) -> None:
+        if self._open.pop(exchange.call.placement.span_id, None) is None:
+            return
+        result = Result("error", failure=Failure("unparsable_reply"), unparsed=True)
+        with contained("reading a reply"):
+            result = exchange.result()
+        exchange.chunks = []
+        status = exchange.response.status if exchange.response else None
+        error_type = result.failure.type if result.failure else ""
+        exchange.call.attempts.append(Attempt(exchange.start, exchange.end or 0, status, error_type))
+        if not self._held.hold(exchange, result):
+            self._finish(exchange, result)
 
     def _give_up_on_retries(self, now: float) -> None:
         for held in self._held.take_expired(now):

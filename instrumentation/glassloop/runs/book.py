@@ -8,6 +8,7 @@ JSON text can contain.
 import re
 import time
 from collections.abc import Hashable
+from typing import TYPE_CHECKING
 
 from xxhash import xxh3_64_intdigest
 
@@ -15,10 +16,15 @@ from glassloop.core import jsonio
 from glassloop.core.faults import lose
 from glassloop.core.ids import new_id
 from glassloop.core.jsonio import Encoded
-from glassloop.core.messages import SUMMARY_LENGTH, Message
+from glassloop.core.messages import SUMMARY_LENGTH, Message, Text
 from glassloop.core.records import BLOB_MARK, MessageRecord, RunIdentity, Sink
 from glassloop.core.redaction import Redactor
+from glassloop.core.settings import PrivacySettings
+from glassloop.core.values import Captured
 from glassloop.runs.context import Context
+
+if TYPE_CHECKING:
+    from glassloop.runs.state import Run
 
 _SMALLEST_BLOB = 8192
 # In characters, of up to four bytes each.
@@ -58,6 +64,13 @@ class Scribe:
         self._run = run
         self._dialect = dialect
         self._sink = sink
+        self._summarised: tuple[Message, str] | None = None
+
+    def summary(self, message: Message) -> str:
+        """A reply's is asked for twice in a row."""
+        if self._summarised is None or self._summarised[0] is not message:
+            self._summarised = message, summarise(message, self.redactor)
+        return self._summarised[1]
 
     def write_context(self, context: Context) -> list[int]:
         known = self.book.numbers
@@ -69,6 +82,16 @@ class Scribe:
     def write(self, kind: str, raw: bytes, message: Message) -> int:
         return self._write_message(None, kind, "", raw, message)
 
+    def write_value(self, kind: str, value: Captured) -> int:
+        key = (kind, xxh3_64_intdigest(value.json))
+        if key in self.book.numbers:
+            return self.book.numbers[key]
+        return self._write_message(key, kind, "", value.json, Message(kind, (Text(value.text),)))
+
+    def write_error(self, text: str) -> int:
+        """An error's text can quote the prompt, so it is content and stays out of the span."""
+        return self.write("error", jsonio.dumps(text), Message("error", (Text(text),)))
+
     def _write_entry(self, context: Context, position: int) -> int:
         entry = context.entries[position]
         return self._write_message(context.keys[position], entry.kind, entry.slot, entry.raw, context.message(position))
@@ -79,7 +102,7 @@ class Scribe:
             # Equal JSON without the optional escapes, so that it can be read and searched.
             text = jsonio.unescaped(text)
         body = self._redact_and_cut(self.redactor.personal_in_json(text))
-        return self._send(key, kind, slot, message.role, summarise(message, self.redactor), body)
+        return self._send(key, kind, slot, message.role, self.summary(message), body)
 
     def _redact_and_cut(self, text: str) -> str:
         if len(text) < _SMALLEST_BLOB:
@@ -128,3 +151,20 @@ class Scribe:
         if self._sink(record) and key is not None:
             self.book.numbers[key] = number
         return number
+
+
+class Scribes:
+    def __init__(self, redactor: Redactor, settings: PrivacySettings, sink: Sink, *, keeps_content: bool) -> None:
+        self.keeps_content = keeps_content
+        self._redactor = redactor
+        self._largest_attachment = settings.attachment_megabytes * 1e6
+        self._sink = sink
+
+    def for_run(self, run: "Run", dialect: str = "", redactor: Redactor | None = None) -> Scribe | None:
+        """None when content is off. Without a `redactor`, the keys of the run's last request are taken out."""
+        if not self.keeps_content:
+            return None
+        run.redactor = redactor or run.redactor or self._redactor
+        return Scribe(
+            run.conversation.book(), run.identity, dialect, run.redactor, self._largest_attachment, self._sink
+        )

@@ -7,11 +7,12 @@ rewrite them. So a request follows the reply that it names or repeats.
 from collections import OrderedDict, deque
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from glassloop.core.calls import Reply
 from glassloop.runs.context import Context
 from glassloop.runs.digests import OPENING_LENGTH, Digest, digest
-from glassloop.runs.state import Conversation, Step
+from glassloop.runs.state import Conversation, Run, Step
 
 _REMEMBERED_CONVERSATIONS = 2000
 _REMEMBERED_REPLIES = 32
@@ -40,6 +41,16 @@ class Match:
     # Where the request repeats the reply. Empty, at the start, if it only names it.
     turn: range
     ambiguous: bool = False
+
+
+class Asker(NamedTuple):
+    """What is known of the code that makes a request."""
+
+    # The last step begun in this thread or task. It only ever breaks a tie.
+    caller: Step | None
+    # The run that a boundary has put it in.
+    run: Run | None
+    user: str
 
 
 def reply_keys(reply: Reply) -> set[Hashable]:
@@ -118,23 +129,28 @@ class ReplyIndex:
                 if not table[key]:
                     del table[key]
 
-    def find(self, context: Context, caller: Step | None, user: str) -> Match | None:
-        """`caller` is the last step begun in this thread or task. It only ever breaks a tie."""
+    def steps_asking(self, key: int | None, call_id: str) -> list[Step]:
+        """Steps that nothing has followed, and whose reply asked for a tool with this key or else this id."""
+        steps = [answer.step for answer in self._unfollowed.get(("call", key), ())]
+        with_id = [answer.step for answer in self._unfollowed.get(("call_id", call_id), ())]
+        found = [step for step in steps if step in with_id] or steps or with_id
+        return [step for step in found if step in step.run.waiting] or found
+
+    def find(self, context: Context, asker: Asker) -> Match | None:
         request = context.request
         for key in (
             ("response", request.previous_response_id),
             ("conversation", request.provider_conversation_id),
         ):
             if named := self._unfollowed.get(key) or self._followed.get(key):
-                return Match(_caller_or_newest(list(named), caller), range(0))
+                return Match(_caller_or_newest(list(named), asker.caller), range(0))
         for age, turn in enumerate(_assistant_turns(context.history)):
-            if match := self._find_repeated(context.history, turn, caller, user, is_newest=age == 0):
+            if match := self._find_repeated(context.history, turn, asker, is_newest=age == 0):
                 return match
         return self._find_by_result_id(context.history)
 
-    def _find_repeated(
-        self, history: Sequence[Digest], turn: range, caller: Step | None, user: str, *, is_newest: bool
-    ) -> Match | None:
+    def _find_repeated(self, history: Sequence[Digest], turn: range, asker: Asker, *, is_newest: bool) -> Match | None:
+        caller, own_run, user = asker
         repeated = history[turn.start : turn.stop]
         keys = _repeat_keys(repeated)
         # Behind a reply that we never saw, one that has been followed belongs to a look-alike conversation.
@@ -161,7 +177,8 @@ class ReplyIndex:
                 return None
             shared = len(tail.intersection(answer.tail))
             verbatim = any(item.fingerprint in answer.fingerprints for item in repeated)
-            return same_ids, same_calls, verbatim, answer.history == whole, shared, not answer.followed
+            is_own = answer.step.run is own_run
+            return is_own, same_ids, same_calls, verbatim, answer.history == whole, shared, not answer.followed
 
         scores = {answer: found for answer in candidates if (found := score(answer))}
         if not scores:

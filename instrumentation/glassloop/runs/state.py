@@ -1,10 +1,13 @@
-"""What a process remembers about its conversations. It holds no message and none of the agent's objects."""
+"""What a process remembers about its conversations. It holds none of the agent's objects."""
 
 from dataclasses import dataclass, field
 
+from glassloop.core.calls import Failure, Outcome
 from glassloop.core.ids import new_id
 from glassloop.core.ledger import Ledger
 from glassloop.core.records import RunIdentity, RunStatus
+from glassloop.core.redaction import Redactor
+from glassloop.core.values import Captured
 from glassloop.runs.book import Book, today
 from glassloop.runs.origins import Origin
 
@@ -20,13 +23,34 @@ class Conversation:
         return self._book
 
 
+@dataclass(frozen=True, slots=True)
+class Execution:
+    """A tool as it really ran."""
+
+    parent_span_id: str
+    cause: str
+    start: int
+    end: int
+    outcome: Outcome
+    failure: Failure | None
+    key: int | None
+    arguments: Captured | None
+    result: Captured | None
+
+
 @dataclass(eq=False, slots=True)
 class AskedTool:
     name: str
     kind: str
     call_id: str
-    key: int
+    # A hash of the name and the arguments, if those are known.
+    key: int | None
     span_id: str = field(default_factory=new_id)
+    # A scope has begun to carry it out.
+    claimed: bool = False
+    # Kept until the next request, which usually holds the same result.
+    execution: Execution | None = None
+    recorded: bool = False
 
 
 @dataclass(eq=False, slots=True)
@@ -39,7 +63,10 @@ class Step:
     call_number: int
     call_span_id: str
     model: str
+    parent_span_id: str
     span_id: str = field(default_factory=new_id)
+    # A step that the agent has named stands in for this one, and lends it its span.
+    is_named: bool = False
     origin: Origin = field(default_factory=Origin)
     replied_at: int = 0
     error_type: str = ""
@@ -49,6 +76,10 @@ class Step:
     paused: bool = False
     # The reply's tools only deliver the final answer.
     answers_by_tool: bool = False
+
+    @property
+    def tools_have_run(self) -> bool:
+        return bool(self.tools) and all(tool.execution or tool.recorded for tool in self.tools)
 
 
 @dataclass(eq=False, slots=True)
@@ -74,8 +105,15 @@ class Run:
     # Tools whose last call failed. The next call of one is a retry.
     failing_tools: set[str] = field(default_factory=set)
     closed_before: bool = False
-    # Its end will be announced, so nothing that the traffic shows closes it.
-    bounded: bool = False
+    redactor: Redactor | None = None
+    # Boundaries that are at work on it. While there is one, nothing that the traffic shows closes it.
+    holders: int = 0
+    # A boundary has said how it ended.
+    ending_is_known: bool = False
+    # When a scope or a note last ended.
+    last_work: int = 0
+    # Since the last model call, the agent's own code has called a tool.
+    ran_unasked_tool: bool = False
     # Nothing here was known of its conversation. Then the seam that it continues lets the server look.
     is_first: bool = False
     continues: str = ""

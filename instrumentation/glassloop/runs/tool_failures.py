@@ -28,8 +28,13 @@ class FailureReader:
         self._redactor = redactor
         self._keeps_content = keeps_content
 
-    def error_code(self, result: ToolResult, fields: Object) -> str:
-        """Empty if the tool succeeded. `fields` is the result as JSON, if it is an object."""
+    def read(self, result: ToolResult) -> tuple[str, bool]:
+        """The error's code, empty if the tool succeeded, and whether the result is JSON gone wrong."""
+        looks_like_json = result.text.lstrip()[:2].startswith(("{", "[{"))
+        value = jsonio.loads_or_text(result.text) if looks_like_json else None
+        return self._error_code(result, obj(value)), isinstance(value, str)
+
+    def _error_code(self, result: ToolResult, fields: Object) -> str:
         if _has_error_field(fields):
             return self._code_in(fields)
         for pattern in self._patterns:

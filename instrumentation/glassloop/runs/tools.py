@@ -2,18 +2,16 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from glassloop.core import jsonio
+from msgspec import Struct
+
 from glassloop.core.calls import Reply
 from glassloop.core.messages import ToolResult
-from glassloop.core.records import ToolOutcome, ToolRecord
 from glassloop.core.secrets import redact
 from glassloop.runs.context import Context
 from glassloop.runs.digests import call_key, find_observation
 from glassloop.runs.state import AskedTool, Step
-from glassloop.runs.tool_failures import FailureReader
 
 # Pydantic AI's and smolagents' names for the tool that carries the final answer.
 _OUTPUT_TOOLS = ("final_result*", "final_answer")
@@ -28,12 +26,13 @@ _ACTION = re.compile(
 _LONGEST_NAME = 256
 
 
-@dataclass(frozen=True, slots=True)
-class Found:
+class Found(Struct, frozen=True):
     result: ToolResult
     # Which message of the history holds it, and which part of that message it is.
     message: int
     part: int | None
+    # That message's book and number, if content is on.
+    stored: tuple[str, int] | None = None
 
 
 def note_asked_tools(step: Step, reply: Reply, output_tools: Sequence[str]) -> None:
@@ -85,7 +84,7 @@ def find_results(tools: Sequence[AskedTool], context: Context, turn: range) -> l
         same_call = [pair for pair in repeated if pair[0] == tool.key]
         call_id = tool.call_id
         if same_call:
-            pair = (tool.key, call_id) if (tool.key, call_id) in same_call else same_call[0]
+            pair = next((pair for pair in same_call if pair[1] == call_id), same_call[0])
             repeated.remove(pair)
             call_id = pair[1]
         found = next((found for found in results if found.result.id == call_id), None)
@@ -110,47 +109,3 @@ def _start_of_reply(tools: Sequence[AskedTool], context: Context, turn: range) -
         if item.call_keys:
             start, missing = index, missing - len(item.call_keys)
     return start
-
-
-def tool_record(
-    step: Step,
-    index: int,
-    end: int,
-    failures: FailureReader,
-    found: Found | None = None,
-    book_id: str = "",
-    result_number: int | None = None,
-) -> ToolRecord:
-    tool = step.tools[index]
-    outcome: ToolOutcome = "unanswered"
-    error_code, unparsed = "", False
-    if found:
-        text = found.result.text
-        looks_like_json = text.lstrip()[:2].startswith(("{", "[{"))
-        value = jsonio.loads_or_text(text) if looks_like_json else None
-        unparsed = isinstance(value, str)
-        error_code = failures.error_code(found.result, jsonio.obj(value))
-        outcome = "error" if error_code else "ok"
-    return ToolRecord(
-        run=step.run.identity,
-        span_id=tool.span_id,
-        parent_span_id=step.span_id,
-        start=step.replied_at,
-        end=end,
-        error_type=error_code,
-        name=tool.name,
-        kind=tool.kind,
-        call_id=tool.call_id,
-        index=index,
-        cause_span_id=step.call_span_id,
-        call_number=step.call_number,
-        outcome=outcome,
-        model=step.model,
-        is_retry=tool.name in step.run.failing_tools,
-        shared_time=len(step.tools) > 1,
-        unparsed=unparsed,
-        book_id=book_id,
-        result=result_number,
-        result_part=found.part if found else None,
-        result_size=len(found.result.text.encode(errors="replace")) if found else None,
-    )

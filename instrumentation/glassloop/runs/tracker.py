@@ -3,35 +3,30 @@
 import time
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from functools import lru_cache
+
+from msgspec.structs import replace
 
 from glassloop.core.calls import Outcome, Reply
 from glassloop.core.ids import new_id
-from glassloop.core.messages import SUMMARY_LENGTH
-from glassloop.core.records import Agent, Link, RunStatus, Sink
+from glassloop.core.messages import SUMMARY_LENGTH, Message, Reasoning
+from glassloop.core.records import Agent, Link, Sink
 from glassloop.core.redaction import Redactor
 from glassloop.core.settings import Settings
-from glassloop.runs.book import Scribe, summarise
-from glassloop.runs.boundaries import Boundary, active_boundary, identify
+from glassloop.runs.book import Scribe, Scribes, summarise
 from glassloop.runs.context import Context
 from glassloop.runs.digests import digest
-from glassloop.runs.lifecycle import OpenRuns
-from glassloop.runs.linking import Match, ReplyIndex
+from glassloop.runs.lifecycle import ENDINGS, OpenRuns
+from glassloop.runs.linking import Asker, Match, ReplyIndex
+from glassloop.runs.placing import Placer
+from glassloop.runs.scopes import Scope, active_scope
 from glassloop.runs.seams import repeated_seam, seam
-from glassloop.runs.state import AskedTool, Conversation, Run, Step
+from glassloop.runs.state import AskedTool, Run, Step
+from glassloop.runs.steps import StepEnder
 from glassloop.runs.tool_failures import FailureReader
-from glassloop.runs.tools import (
-    Found,
-    acknowledges_output,
-    find_observed_result,
-    find_results,
-    note_asked_tools,
-    tool_record,
-)
+from glassloop.runs.tools import Found, acknowledges_output, find_observed_result, find_results, note_asked_tools
 
 # How long a run stays open when another call is possible but not expected.
 _BRIEF_WAIT_SECONDS = 10.0
-_ENDINGS: dict[Outcome, RunStatus] = {"ok": "completed", "error": "failed", "cancelled": "cancelled"}
 _MOST_MODELS = 8
 # The answer may be followed by other calls, as for a title.
 _MOST_SEAMS = 4
@@ -43,10 +38,12 @@ class Placement:
 
     run: Run
     number: int
-    parent_span_id: str
     follows: Link | None
+    scope: Scope | None
+    parent_span_id: str = ""
+    cause_span_id: str = ""
     span_id: str = field(default_factory=new_id)
-    # None for a call that a tool made.
+    # None for an embedding that is a part of other work.
     step: Step | None = None
     # None and empty when content is off.
     scribe: Scribe | None = None
@@ -58,45 +55,61 @@ class Tracker:
         self, agent: Agent, settings: Settings, redactor: Redactor, sink: Sink, *, keeps_content: bool
     ) -> None:
         self._settings = settings
-        self._redactor = redactor
-        self._sink = sink
-        # Remembered so that the turns of one share its book.
-        self._named_conversation = lru_cache(maxsize=2000)(Conversation)
-        self._keeps_content = keeps_content
-        self._failures = FailureReader(settings.tools.error_patterns, redactor, keeps_content=keeps_content)
         self._replies = ReplyIndex()
-        self.runs = OpenRuns(agent, settings.runs, self._failures, sink)
+        self.scribes = Scribes(redactor, settings.privacy, sink, keeps_content=keeps_content)
+        failures = FailureReader(settings.tools.error_patterns, redactor, keeps_content=keeps_content)
+        self.steps = StepEnder(failures, self.scribes, sink)
+        self.runs = OpenRuns(agent, settings.runs, self.steps, sink)
+        self.placer = Placer(agent, settings.identity, redactor, self.runs)
         # A hint only: some frameworks make each call in a new task, where it is unset or stale.
         self.caller: ContextVar[Step | None] = ContextVar("glassloop_caller", default=None)
 
     def step_running_tools(self) -> Step | None:
-        """The step whose tool is most likely the code that is running now."""
-        if boundary := active_boundary():
-            return boundary.run.waiting[-1] if boundary.run and boundary.run.waiting else None
+        """Outside any scope, the step whose tool is most likely the code that is running now."""
         if caller := self.caller.get():
             return caller if caller in caller.run.waiting else None
         step = self.runs.only_waiting_step()
         return step if step and step.origin.may_have_started_current_code() else None
 
+    def steps_asking(self, key: int | None, call_id: str, run: Run | None) -> list[Step]:
+        """The step that may have asked for a tool. Outside any run, none if it could be any of several."""
+        asking = self._replies.steps_asking(key, call_id)
+        if run:
+            return [step for step in asking if step.run is run]
+        caller = self.caller.get()
+        if caller and caller in asking:
+            return [caller]
+        if len(asking) == 1:
+            return asking
+        return [step] if (step := self.step_running_tools()) else []
+
+    def tool_at_work(self) -> tuple[Run, str] | None:
+        """The run and parent span for other work that the agent is doing now, if it is inside a tool."""
+        scope = active_scope()
+        if scope is None or scope.boundary.run is None:
+            is_loose = scope is None or scope.boundary.kind == "part"
+            step = self.step_running_tools() if is_loose else None
+            return (step.run, _tool_span_id(step)) if step else None
+        run = scope.boundary.run
+        if scope.kind in ("tool", "retrieval"):
+            return run, scope.span_id
+        step = next((step for step in reversed(run.waiting) if not step.tools_have_run), None)
+        return (run, _tool_span_id(step)) if step else None
+
     def begin(self, context: Context, now: int, redactor: Redactor) -> Placement:
-        is_embedding, boundary = context.request.operation == "embeddings", active_boundary()
+        is_embedding, scope = context.request.operation == "embeddings", active_scope()
+        boundary = scope.boundary if scope else None
         # The provider's user field is part of the request, and so is content.
-        named = context.request.user if self._keeps_content else ""
-        user = redactor.name(identify(self._settings.identity.user, boundary, named))[:SUMMARY_LENGTH]
-        match = None if is_embedding else self._replies.find(context, self.caller.get(), user)
-        host = self.step_running_tools() if is_embedding else None
-        goes_on = match is not None and _goes_on(match, context)
-        if boundary:
-            run = boundary.run = boundary.run or self._start_run(match, boundary, boundary.start, user)
-            goes_on = goes_on and match is not None and match.answer.step.run is run
-        elif host:
-            run = host.run
-        else:
-            run = match.answer.step.run if match and goes_on else self._start_run(match, None, now, user)
+        user = self.placer.user(boundary, context.request.user if self.scribes.keeps_content else "", redactor)
+        own_run = boundary.run if boundary else None
+        match = None if is_embedding else self._replies.find(context, Asker(self.caller.get(), own_run, user))
+        host = self.tool_at_work() if is_embedding else None
+        going_on = match.answer.step.run if match and _goes_on(match, context) else None
+        run = self._run_for(scope, match, host[0] if host else going_on, now, user)
         if run.is_first and not run.continues and not (match and match.answer.step.run is run):
             run.continues = repeated_seam(run.identity.user, context.history)
         # An embedding's text stands in only until the model is asked something.
-        if self._keeps_content and not run.steps and (question := context.last_user_message()):
+        if self.scribes.keeps_content and not run.steps and (question := context.last_user_message()):
             run.input = summarise(question, redactor)
 
         self.runs.keep_open(run)
@@ -106,67 +119,59 @@ class Tracker:
         model = context.request.model
         if model and model not in run.models:
             run.models = (*run.models, model)[:_MOST_MODELS]
-        placement = Placement(run, run.ledger.totals.calls, "", _link(match))
-        if self._keeps_content:
-            book, dialect = run.conversation.book(), context.request.dialect
-            largest_attachment = self._settings.privacy.attachment_megabytes * 1e6
-            placement.scribe = Scribe(book, run.identity, dialect, redactor, largest_attachment, self._sink)
-            placement.context_numbers = placement.scribe.write_context(context)
+        placement = Placement(run, run.ledger.totals.calls, _link(match), scope)
+        if scribe := self.scribes.for_run(run, context.request.dialect, redactor):
+            placement.scribe, placement.context_numbers = scribe, scribe.write_context(context)
         if match and not match.answer.followed:
-            self._end_followed_step(match, context, placement, now, goes_on=goes_on)
+            self._end_followed_step(match, context, placement, now, goes_on=going_on is run)
+        for step in [step for step in run.waiting if step.tools_have_run]:
+            self.steps.end(step, step.replied_at)
+        placement.cause_span_id = _cause(run, scope, match)
 
-        if is_embedding and (host or boundary):
-            placement.parent_span_id = tool_span_id(host) if host else run.identity.span_id
+        outer = (scope.span_id if scope else "") or run.identity.span_id
+        if is_embedding and (host or scope):
+            placement.parent_span_id = host[1] if host else outer
         else:
             run.steps += 1
-            step = placement.step = Step(run, run.steps, now, placement.number, placement.span_id, model)
+            step = placement.step = Step(run, run.steps, now, placement.number, placement.span_id, model, outer)
+            if scope and scope.kind == "step":
+                step.span_id, step.is_named = outer, True
             placement.parent_span_id = step.span_id
-            run.activity = f"waiting for {model or 'the model'}"
+            run.activity, run.ran_unasked_tool = f"waiting for {model or 'the model'}", False
             self.caller.set(step)
         return placement
 
-    def _start_run(self, match: Match | None, boundary: Boundary | None, start: int, user: str) -> Run:
-        name = self._redactor.name(identify(self._settings.identity.conversation, boundary))[:SUMMARY_LENGTH]
+    def _run_for(self, scope: Scope | None, match: Match | None, going_on: Run | None, now: int, user: str) -> Run:
+        boundary = scope.boundary if scope else self.placer.take_stray()
+        if boundary and boundary.run:
+            return boundary.run
+        if boundary and boundary.kind != "part" and going_on and (boundary.kind != "invocation" or going_on.holders):
+            going_on = None
         followed = match.answer.step.run.conversation if match else None
-        conversation = self._named_conversation(name) if name else followed or Conversation()
-        run = self.runs.start(conversation, start, user)
-        run.bounded, run.is_first = boundary is not None, not name and followed is None
-        return run
+        run = going_on or self.placer.start_run(boundary, followed, now, user)
+        return self.placer.bind(boundary, run) if boundary else run
 
     def _end_followed_step(
         self, match: Match, context: Context, placement: Placement, now: int, *, goes_on: bool
     ) -> None:
         self._replies.mark_followed(match.answer)
         step = match.answer.step
-        totals = step.run.ledger.totals
         if not goes_on and step not in step.run.waiting:
             return
         results: list[Found | None] = find_results(step.tools, context, match.turn) if step.tools else []
         if not any(results) and (observed := find_observed_result(context, match.turn)):
-            if not step.tools:
+            if not step.tools and not step.run.ran_unasked_tool:
                 # The name is the reply's text, so it is content.
-                name = step.action if self._keeps_content else ""
-                step.tools = [AskedTool(name or "action", "text", "", 0)]
-                totals.tool_calls += 1
+                name = step.action if self.scribes.keeps_content else ""
+                step.tools = [AskedTool(name or "action", "text", "", None)]
+                step.run.ledger.totals.tool_calls += 1
             results = [observed] * len(step.tools)
-
+        if placement.scribe:
+            book_id, numbers = placement.scribe.book.id, placement.context_numbers[context.history_start :]
+            results = [found and replace(found, stored=(book_id, numbers[found.message])) for found in results]
         # After an output tool, the gap is the user's time and not the tool's.
-        end = now if goes_on else step.replied_at
-        failed = set()
-        for index, found in enumerate(results):
-            book_id, number = "", None
-            if found and placement.scribe:
-                book_id = placement.scribe.book.id
-                number = placement.context_numbers[context.history_start + found.message]
-            record = tool_record(step, index, end, self._failures, found, book_id, number)
-            if record.outcome == "error":
-                totals.failed_tool_calls += 1
-                failed.add(record.name)
-            totals.tool_retries += record.is_retry
-            self._sink(record)
-        step.run.failing_tools = step.run.failing_tools.difference(tool.name for tool in step.tools) | failed
-        self.runs.end_step(step, end)
-        if not goes_on and not step.run.calls_in_flight and not step.run.bounded:
+        self.steps.end(step, now if goes_on else step.replied_at, results)
+        if not goes_on and not step.run.calls_in_flight and not step.run.holders:
             self.runs.close(step.run)
 
     def finish(
@@ -186,7 +191,8 @@ class Tracker:
             return
 
         step.replied_at, step.error_type = end, error_type
-        run.ending, run.error_type = _ENDINGS[outcome], error_type
+        if not run.ending_is_known:
+            run.ending, run.error_type = ENDINGS[outcome], error_type
         if reply and reply.choices:
             if outcome != "error":
                 note_asked_tools(step, reply, self._settings.tools.output_tools)
@@ -197,7 +203,11 @@ class Tracker:
                 ending = seam(run.identity.user, context.history, choices[:1])
                 run.ends_with = (*run.ends_with, ending)[-_MOST_SEAMS:]
             if placement.scribe:
-                run.output = summarise(reply.choices[0], placement.scribe.redactor)
+                run.output = placement.scribe.summary(reply.choices[0])
+        if scope := placement.scope:
+            scope.note_latest(placement.span_id, decision="")
+            if reply and reply.choices:
+                scope.journal.count("reply", "calls", **_decision(reply.choices[0]))
 
         if step.tools or step.action or step.paused:
             run.waiting.append(step)
@@ -205,17 +215,17 @@ class Tracker:
             expects_more = outcome == "ok" and not step.answers_by_tool and not context.request.forces_tool
             wait = self._settings.runs.idle_seconds if expects_more else _BRIEF_WAIT_SECONDS
         else:
-            self.runs.end_step(step, end)
+            self.steps.end(step, end)
             run.activity = ""
             # An agent may well try a failed call again in the middle of a run.
             wait = _BRIEF_WAIT_SECONDS if outcome != "ok" and step.number > 1 else 0.0
-        run.closes_at = time.monotonic() + wait
-        if not wait and not run.calls_in_flight and not run.bounded:
+        run.closes_at = 0.0 if run.ending_is_known else time.monotonic() + wait
+        if not wait and not run.calls_in_flight and not run.holders:
             self.runs.close(run)
 
 
-def tool_span_id(step: Step) -> str:
-    """The parent for a tool's own work. With parallel tools we cannot tell whose it is."""
+def _tool_span_id(step: Step) -> str:
+    """The parent for an inferred tool's own work. With parallel tools we cannot tell whose it is."""
     return step.tools[0].span_id if len(step.tools) == 1 else step.span_id
 
 
@@ -233,3 +243,19 @@ def _link(match: Match | None) -> Link | None:
     if match is None:
         return None
     return Link(match.answer.step.run.identity.id, match.answer.step.call_number, match.ambiguous)
+
+
+def _cause(run: Run, scope: Scope | None, match: Match | None) -> str:
+    """What the agent last recorded in this scope, or else the last result that the call reads."""
+    step = match.answer.step if match and match.answer.step.run is run else None
+    latest = scope.latest if scope else ""
+    if step and latest in ("", step.call_span_id):
+        return step.tools[-1].span_id if step.tools else step.call_span_id
+    return latest or run.identity.span_id
+
+
+def _decision(reply: Message) -> dict[str, str]:
+    """Unless the agent says otherwise, the reply's tool calls are its action, and its words are the reason."""
+    reason = reply.text or "".join(part.text for part in reply.parts if isinstance(part, Reasoning))
+    action = ", ".join(call.name for call in reply.tool_calls) or "answer"
+    return {"action": action, "reason": reason[: SUMMARY_LENGTH * 5]}

@@ -1,11 +1,11 @@
 """Watch model calls in aiohttp, which google-genai uses for async calls whenever it is installed."""
 
 from collections.abc import Awaitable, Callable
-from functools import wraps
 from types import ModuleType
 from typing import Any
 
 from glassloop.core.faults import contained
+from glassloop.core.patching import replaces
 from glassloop.pipeline.pipeline import CurrentPipeline
 from glassloop.transports.tee import Tee
 from glassloop.transports.watching import Watched, begin, is_model_path
@@ -13,11 +13,9 @@ from glassloop.transports.watching import Watched, begin, is_model_path
 
 def patch(aiohttp: ModuleType, current_pipeline: CurrentPipeline) -> None:
     send = aiohttp.ClientSession._request
-    if getattr(send, "watched_by_glassloop", False):
-        return
     reader_tee = _reader_tee_class(aiohttp.StreamReader)
 
-    @wraps(send)
+    @replaces(aiohttp.ClientSession, "_request")
     async def watched_send(session: Any, method: str, str_or_url: Any, **options: Any) -> Any:
         watched = None
         with contained("reading a request"):
@@ -30,9 +28,6 @@ def patch(aiohttp: ModuleType, current_pipeline: CurrentPipeline) -> None:
             watched.respond(response.status, response.headers)
             response.content = reader_tee(response.content, watched)
         return response
-
-    watched_send.watched_by_glassloop = True  # type: ignore[attr-defined]
-    aiohttp.ClientSession._request = watched_send
 
 
 def _begin(pipeline: CurrentPipeline, session: Any, method: str, url: Any, options: dict[str, Any]) -> Watched | None:

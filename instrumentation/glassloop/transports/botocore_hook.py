@@ -1,11 +1,11 @@
 """Watch Bedrock calls in botocore, and so in boto3."""
 
 from collections.abc import Iterator
-from functools import wraps
 from types import ModuleType
 from typing import Any
 
 from glassloop.core.faults import contained
+from glassloop.core.patching import replaces
 from glassloop.pipeline.pipeline import CurrentPipeline
 from glassloop.transports.tee import SyncTee
 from glassloop.transports.watching import Watched, begin, is_model_path
@@ -14,10 +14,8 @@ from glassloop.transports.watching import Watched, begin, is_model_path
 def patch(endpoint: ModuleType, current_pipeline: CurrentPipeline) -> None:
     """`endpoint` is the module botocore.endpoint."""
     send = endpoint.Endpoint._send
-    if getattr(send, "watched_by_glassloop", False):
-        return
 
-    @wraps(send)
+    @replaces(endpoint.Endpoint, "_send")
     def watched_send(self: Any, request: Any) -> Any:
         watched = None
         with contained("reading a request"):
@@ -31,9 +29,6 @@ def patch(endpoint: ModuleType, current_pipeline: CurrentPipeline) -> None:
         with contained("reading a response"):
             _tee(watched, request, response)
         return response
-
-    watched_send.watched_by_glassloop = True  # type: ignore[attr-defined]
-    endpoint.Endpoint._send = watched_send
 
 
 def _tee(watched: Watched, request: Any, response: Any) -> None:

@@ -6,11 +6,12 @@ the aiohttp ones that the openai and anthropic SDKs bring.
 
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial, wraps
+from functools import partial
 from types import ModuleType
 from typing import Any
 
 from glassloop.core.faults import contained
+from glassloop.core.patching import replaces
 from glassloop.pipeline.pipeline import CurrentPipeline
 from glassloop.transports.tee import tee_classes
 from glassloop.transports.tool_http import trace_tool_request
@@ -19,11 +20,9 @@ from glassloop.transports.watching import Watched, begin, is_model_path
 
 def patch(httpx: ModuleType, current_pipeline: CurrentPipeline) -> None:
     send, send_async = httpx.Client._send_single_request, httpx.AsyncClient._send_single_request
-    if getattr(send, "watched_by_glassloop", False):
-        return
     hook = _Hook(httpx, current_pipeline)
 
-    @wraps(send)
+    @replaces(httpx.Client, "_send_single_request")
     def watched_send(client: Any, request: Any) -> Any:
         watched = hook.begin(request)
         if watched is None:
@@ -31,17 +30,13 @@ def patch(httpx: ModuleType, current_pipeline: CurrentPipeline) -> None:
         with watched:
             return hook.tee(watched, send(client, request), hook.sync_tee)
 
-    @wraps(send_async)
+    @replaces(httpx.AsyncClient, "_send_single_request")
     async def watched_send_async(client: Any, request: Any) -> Any:
         watched = hook.begin(request)
         if watched is None:
             return await hook.other_request(partial(send_async, client), is_async=True)(request)
         with watched:
             return hook.tee(watched, await send_async(client, request), hook.async_tee)
-
-    watched_send.watched_by_glassloop = True  # type: ignore[attr-defined]
-    httpx.Client._send_single_request = watched_send
-    httpx.AsyncClient._send_single_request = watched_send_async
 
 
 class _Hook:

@@ -3,7 +3,6 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterable
 from itertools import islice
 
 from glassloop.core import jsonio, names
@@ -17,7 +16,14 @@ from glassloop_server.store.reader import Reader
 _BLOB = re.compile(f"{BLOB_MARK}(\\d+){BLOB_MARK}")
 _LONGEST_CONTEXT = 100_000
 _LONGEST_INLINE_JSON = 70
-_POINTERS = (names.REPLY, names.ERROR_MESSAGE, names.TOOL_RESULT)
+_POINTERS = (
+    names.REPLY,
+    names.ERROR_MESSAGE,
+    names.TOOL_RESULT,
+    names.TOOL_RETURNED,
+    names.TOOL_ARGUMENTS,
+    names.CONTENT,
+)
 
 
 def context_numbers(call: Span) -> list[int]:
@@ -27,7 +33,10 @@ def context_numbers(call: Span) -> list[int]:
 class Content:
     """The messages that some spans point to, fetched with one query for each book."""
 
-    def __init__(self, reader: Reader, spans: Iterable[Span], *, with_contexts: bool = False) -> None:
+    def __init__(
+        self, reader: Reader, spans: list[Span], *, with_contexts: bool = False, with_blobs: bool = False
+    ) -> None:
+        self._calls = {(span.run_id, span.call_number): span for span in spans if span.type == "model"}
         wanted: defaultdict[str, set[int]] = defaultdict(set)
         for span in spans:
             wanted[span.book_id].update(n for name in _POINTERS if (n := span.number(name)) is not None)
@@ -36,7 +45,7 @@ class Content:
         self._messages = {
             (book_id, message.number): message
             for book_id, numbers in wanted.items()
-            for message in reader.messages(book_id, numbers)
+            for message in reader.messages(book_id, numbers, with_blobs=with_blobs)
         }
 
     def pointed_to(self, span: Span, attribute: str) -> StoredMessage | None:
@@ -46,20 +55,28 @@ class Content:
     def context(self, call: Span) -> list[StoredMessage]:
         return [self._messages[call.book_id, number] for number in context_numbers(call)]
 
-    def tool_call(self, tool: Span, cause: Span | None) -> ToolCall | None:
-        reply = self.pointed_to(cause, names.REPLY) if cause else None
+    def asked_arguments(self, tool: Span) -> str | None:
+        """As the reply gave them."""
+        asking = self._calls.get((tool.run_id, tool.call_number))
+        reply = self.pointed_to(asking, names.REPLY) if asking else None
         calls = [part for part in parts_of(reply) if isinstance(part, ToolCall)] if reply else []
         index = tool.number(names.TOOL_INDEX) or 0
-        return calls[index] if index < len(calls) else None
+        return calls[index].arguments if index < len(calls) else None
 
-    def tool_result(self, tool: Span) -> str | None:
-        stored = self.pointed_to(tool, names.TOOL_RESULT)
-        return result_text(stored, tool) if stored and stored.kind else None
+    def text(self, span: Span, *attributes: str) -> str | None:
+        """What the first of these attributes that leads anywhere points to."""
+        stored = next((found for name in attributes if (found := self.pointed_to(span, name)) and found.kind), None)
+        return result_text(stored, span) if stored else None
+
+    def note(self, span: Span) -> jsonio.Object:
+        stored = self.pointed_to(span, names.CONTENT)
+        value = jsonio.loads_or_text(_BLOB.sub(r"[blob \1]", stored.body)) if stored and stored.kind else {}
+        return value if isinstance(value, dict) else {"value": value}
 
 
 def result_text(stored: StoredMessage, tool: Span) -> str:
     parts, index = parts_of(stored), tool.number(names.TOOL_RESULT_PART)
-    if index is not None and index < len(parts) and isinstance(result := parts[index], ToolResult):
+    if stored.dialect and index is not None and index < len(parts) and isinstance(result := parts[index], ToolResult):
         return result.text
     return Message("", parts).text
 

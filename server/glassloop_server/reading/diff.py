@@ -33,7 +33,7 @@ class Diff(Struct):
 
 def diff_call(reader: Reader, spans: list[Span], call: Span) -> Diff:
     previous = Calls(reader, spans).before(call)
-    content = Content(reader, filter(None, (previous, call)), with_contexts=True)
+    content = Content(reader, [previous, call] if previous else [call], with_contexts=True)
     old, new = content.context(previous) if previous else [], content.context(call)
     diff = Diff(call.call_number)
     if previous:

@@ -31,3 +31,10 @@ def find_call(run: Run, spans: list[Span], number: int | None) -> Span:
     if 1 <= wanted <= run.calls:
         raise NotFound(f"Call {wanted} of run {run.id} has not ended, or its record has not arrived.")
     raise NotFound(f"Run {run.id} has {plural(run.calls, 'call')}, counted from 1; there is no call {wanted}.")
+
+
+def find_span(run: Run, spans: list[Span], span_id: str) -> Span:
+    for span in spans:
+        if span.span_id == span_id:
+            return span
+    raise NotFound(f"Run {run.id} has no span {span_id!r}.")

@@ -1,16 +1,16 @@
-"""A run's spans as a tree: step > model call and tool > the tool's own requests."""
+"""A run's spans as a tree."""
 
 from collections.abc import Iterator
 from datetime import datetime
 
 from msgspec import Struct, field
 
-from glassloop.core import names
+from glassloop.core import display, jsonio, names
 from glassloop.core.messages import SUMMARY_LENGTH
 from glassloop_server.reading.content import Content
 from glassloop_server.store.models import Run, Span
 
-_LEVELS = {"step": 0, "tool": 1}
+_DEEPEST = 40
 
 
 class Node(Struct, kw_only=True):
@@ -23,6 +23,7 @@ class Node(Struct, kw_only=True):
     error_type: str = ""
     # For a tool, the call that asked for it.
     call: int | None = None
+    cause: str = ""
     arguments: str = ""
     # The start of a reply, a result or an error.
     summary: str = ""
@@ -39,29 +40,43 @@ class Node(Struct, kw_only=True):
 
 def build_tree(run: Run, spans: list[Span], content: Content) -> list[Node]:
     by_id = {span.span_id: span for span in spans if span.type != "run"}
-    nodes = {span_id: _node(span, by_id, content) for span_id, span in by_id.items()}
+    nodes = {span_id: _node(span, content) for span_id, span in by_id.items()}
+    root_ids = {span.span_id for span in spans if span.type == "run"}
     for span in by_id.values():
+        elapsed = max(span.duration, run.duration - (span.start - run.start).total_seconds())
+        if span.outcome == "pending":
+            nodes[span.span_id].duration = elapsed
         # A step is sent when it ends, so the one in progress has only its model call so far.
-        if span.is_turn and span.parent_span_id and span.parent_span_id not in nodes:
+        if (
+            span.is_turn
+            and span.parent_span_id
+            and span.parent_span_id not in nodes
+            and span.parent_span_id not in root_ids
+        ):
             nodes[span.parent_span_id] = Node(
                 span_id=span.parent_span_id,
                 type="step",
                 name="step",
                 start=span.start,
-                duration=max(span.duration, run.duration - (span.start - run.start).total_seconds()),
+                duration=elapsed,
                 notes=["unfinished"],
             )
+    parents = {span.span_id: span.parent_span_id for span in by_id.values()}
     roots: list[Node] = []
     for node in sorted(nodes.values(), key=_order):
-        parent = nodes.get(by_id[node.span_id].parent_span_id) if node.span_id in by_id else None
-        # Comparing levels also rules out a cycle in records that someone forged.
-        is_nested = parent is not None and _LEVELS.get(parent.type, 2) < _LEVELS.get(node.type, 2)
-        (parent.children if parent and is_nested else roots).append(node)
-    for number, step in enumerate((node for node in roots if node.type == "step"), 1):
+        parent = nodes.get(parents.get(node.span_id, ""))
+        (parent.children if parent and _is_shallow(node.span_id, parents) else roots).append(node)
+    unnamed = (node for _, node in walk(roots) if node.type == "step" and names.NAME not in node.attributes)
+    for number, step in enumerate(unnamed, 1):
         step.name = f"step {step.attributes.get(names.STEP_NUMBER, number)}"
     for node in roots:
         _add_up(node)
     return roots
+
+
+def _is_shallow(span_id: str, parents: dict[str, str]) -> bool:
+    """This also rules out a cycle in records that someone forged."""
+    return any((span_id := parents.get(span_id, "")) not in parents for _ in range(_DEEPEST))
 
 
 def walk(nodes: list[Node], depth: int = 0) -> Iterator[tuple[int, Node]]:
@@ -74,7 +89,7 @@ def _order(node: Node) -> tuple[datetime, str]:
     return node.start, node.attributes.get(names.TOOL_INDEX, "").zfill(6)
 
 
-def _node(span: Span, by_id: dict[str, Span], content: Content) -> Node:
+def _node(span: Span, content: Content) -> Node:
     attributes = span.attributes
     node = Node(
         span_id=span.span_id,
@@ -85,6 +100,7 @@ def _node(span: Span, by_id: dict[str, Span], content: Content) -> Node:
         outcome=span.outcome or ("error" if span.error_type else "ok"),
         error_type=span.error_type,
         call=span.call_number or None,
+        cause=attributes.get(names.CAUSE, ""),
         notes=list(_notes(span)),
         attributes=attributes,
     )
@@ -95,17 +111,35 @@ def _node(span: Span, by_id: dict[str, Span], content: Content) -> Node:
         shown = content.pointed_to(span, names.ERROR_MESSAGE) or content.pointed_to(span, names.REPLY)
         node.summary = shown.summary if shown else ""
     elif span.type == "tool":
-        call = content.tool_call(span, by_id.get(attributes.get(names.CAUSE, "")))
         node.name = span.tool
-        node.arguments = _shorten(call.arguments) if call else ""
-        node.summary = _shorten(content.tool_result(span) or "")
+        node.arguments = _shorten(content.text(span, names.TOOL_ARGUMENTS) or content.asked_arguments(span) or "")
+        node.summary = _shorten(content.text(span, names.TOOL_RESULT, names.TOOL_RETURNED, names.ERROR_MESSAGE) or "")
     elif span.type == "http":
         node.name = f"{span.name} {attributes.get('http.url') or attributes.get('url.full', '')}"
+    else:
+        node.name = span.label if span.type == "step" else f"{span.type} {span.label}".strip()
+        node.arguments = _shorten(_gist(span, content.note(span)))
+        node.summary = _shorten(content.text(span, names.ERROR_MESSAGE) or "")
     return node
 
 
+def _gist(span: Span, said: jsonio.Object) -> str:
+    match span.type:
+        case "metric":
+            return span.attributes.get(names.VALUE, "")
+        case "plan":
+            return " → ".join(map(jsonio.as_text, jsonio.array(said.get("steps"))))
+        case "retrieval" if said:
+            found = display.plural(len(jsonio.array(said.get("documents"))), "document")
+            return f"{jsonio.as_text(said.get('query'))}: {found}"
+        case "event":
+            return jsonio.as_text(said or None)
+        case _:
+            return ": ".join(filter(None, map(jsonio.as_text, said.values())))
+
+
 def _notes(span: Span) -> Iterator[str]:
-    if span.outcome in ("cancelled", "unanswered", "pending"):
+    if span.outcome in ("cancelled", "unanswered", "pending", "interrupted"):
         yield span.outcome
     if (span.number(names.ATTEMPTS) or 0) > 1:
         yield f"{span.number(names.ATTEMPTS)} attempts"

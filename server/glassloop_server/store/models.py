@@ -25,6 +25,7 @@ class Run(Struct):
     duration: float
     activity: str
     models: list[str]
+    tags: list[str]
     input: str
     output: str
     calls: int
@@ -49,6 +50,7 @@ class RunFilter(Struct, frozen=True):
     model: str = ""
     user: str = ""
     conversation: str = ""
+    tag: str = ""
     q: Annotated[str, Meta(max_length=1000)] = ""
     sort: SortKey = "start"
     order: Literal["asc", "desc"] = "desc"
@@ -62,7 +64,7 @@ class SpanEvent(Struct):
     attributes: dict[str, str]
 
 
-class Span(Struct):
+class Span(Struct, eq=False):
     run_id: str
     span_id: str
     parent_span_id: str
@@ -86,7 +88,14 @@ class Span(Struct):
     @property
     def is_turn(self) -> bool:
         """A model call that is a step of its run, which an embedding inside a tool is not."""
-        return self.type == "model" and self.attributes.get(names.OPERATION) != "embeddings"
+        return self.type == "model" and "embeddings" not in (
+            self.attributes.get(names.OPERATION, "") + self.attributes.get(names.DIALECT, "")
+        )
+
+    @property
+    def label(self) -> str:
+        """The name that the agent or its framework gave it."""
+        return self.attributes.get(names.NAME, "")
 
     def number(self, attribute: str) -> int | None:
         value = self.attributes.get(attribute, "")

@@ -42,6 +42,7 @@ class Reader:
             "status = {status:String}": wanted.status,
             "service = {service:String}": wanted.service,
             "has(models, {model:String})": wanted.model,
+            "has(tags, {tag:String})": wanted.tag,
             "user = {user:String}": wanted.user,
             "conversation_id = {conversation:String}": wanted.conversation,
             f"(startsWith(id, {{q:String}}) OR id IN (SELECT run_id FROM messages WHERE {_MATCHES}))": wanted.q,

@@ -9,8 +9,9 @@ from glassloop.core.version import VERSION
 from glassloop_server.reading.content import Content, parts_of
 from glassloop_server.reading.diff import diff_call
 from glassloop_server.reading.history import inherited_history
-from glassloop_server.reading.lookup import CONTENT_WAS_OFF, NotFound, find_call, find_run
+from glassloop_server.reading.lookup import CONTENT_WAS_OFF, NotFound, find_call, find_run, find_span
 from glassloop_server.reading.search import search_runs
+from glassloop_server.reading.state import state_at
 from glassloop_server.reading.tree import build_tree
 from glassloop_server.store.history import Minimums, distributions
 from glassloop_server.store.models import RunFilter, Span
@@ -42,6 +43,14 @@ def one_run(reference: str, reader: CurrentReader) -> Response:
 def context(reference: str, reader: CurrentReader, call: int | None = None) -> Response:
     found, _ = _call_with_content(reader, reference, call)
     return Response(reader.request(found.run_id, found.call_number), media_type="application/json")
+
+
+@router.get("/runs/{reference}/state")
+def state(reference: str, reader: CurrentReader, call: int | None = None, span: str = "") -> Response:
+    run = find_run(reader, reference)
+    spans = reader.spans([run.id])
+    chosen = find_span(run, spans, span) if span else find_call(run, spans, call)
+    return json_response(state_at(chosen, spans, Content(reader, spans)))
 
 
 @router.get("/runs/{reference}/inherited")

@@ -1,25 +1,21 @@
 """The console's pages. Each view has an address, and works without scripts."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated
 
 from fastapi import APIRouter, Path, Query, Request, Response
 
-from glassloop.core import names
-from glassloop_server.reading.content import Content, result_text
-from glassloop_server.reading.diff import diff_call
-from glassloop_server.reading.history import inherited_history
-from glassloop_server.reading.lookup import CONTENT_WAS_OFF, NotFound, find_call, find_run
+from glassloop_server.reading.content import Content
+from glassloop_server.reading.lookup import CONTENT_WAS_OFF, NotFound, find_call, find_run, find_span
 from glassloop_server.reading.transcript import build_transcript
 from glassloop_server.reading.tree import build_tree, walk
-from glassloop_server.store.models import RunFilter, Span
+from glassloop_server.store.models import RunFilter
 from glassloop_server.store.rankings import Ranking, rank
-from glassloop_server.store.reader import Reader
 from glassloop_server.web.backend import CurrentReader, parse_query
+from glassloop_server.web.panes import View, describe
 from glassloop_server.web.templating import render
 
 router = APIRouter()
 
-View = Literal["context", "changes", "reply", "details"]
 _RUNS_IN_TRANSCRIPT = 200
 
 
@@ -51,47 +47,21 @@ def run_page(
     spans = reader.spans([run.id])
     content = Content(reader, spans)
     rows = list(walk(build_tree(run, spans, content)))
-    by_id = {item.span_id: item for item in spans}
-    if span and span not in by_id:
-        raise NotFound(f"Run {run.id} has no span {span!r}.")
     has_calls = any(item.type == "model" for item in spans)
-    chosen = by_id[span] if span else find_call(run, spans, call) if has_calls or call else None
-    pane: dict[str, Any] = {}
-    if chosen and chosen.type == "model":
-        pane = _call_pane(reader, spans, chosen, view)
-    elif chosen and chosen.type == "tool":
-        pane = _tool_pane(reader, content, chosen, by_id.get(chosen.attributes.get(names.CAUSE, "")))
+    chosen = find_span(run, spans, span) if span else find_call(run, spans, call) if has_calls or call else None
+    pane = describe(reader, run, spans, content, chosen, view) if chosen else {}
     ends = ((node.start - run.start).total_seconds() + node.duration for _, node in rows)
     return render(
         request,
         "run.html",
         run=run,
         rows=rows,
-        scale=max(run.duration, *ends, 1e-6),
+        scale=max(run.duration, 1e-6, *ends),
         chosen=chosen,
         view=view,
         pane=pane,
         content_was_off=CONTENT_WAS_OFF,
     )
-
-
-def _call_pane(reader: Reader, spans: list[Span], call: Span, view: View) -> dict[str, Any]:
-    if view == "changes":
-        return {"diff": diff_call(reader, spans, call)}
-    content = Content(reader, [call], with_contexts=view == "context")
-    answers = [content.pointed_to(call, name) for name in (names.ERROR_MESSAGE, names.REPLY)]
-    if view == "context":
-        return {"messages": content.context(call), "inherited": inherited_history(reader, spans, call)}
-    return {"messages": list(filter(None, answers)), "inherited": []}
-
-
-def _tool_pane(reader: Reader, content: Content, tool: Span, cause: Span | None) -> dict[str, Any]:
-    number = tool.number(names.TOOL_RESULT)
-    stored = None if number is None else reader.messages(tool.book_id, [number], with_blobs=True)[0]
-    return {
-        "call": content.tool_call(tool, cause),
-        "result": result_text(stored, tool) if stored and stored.kind else None,
-    }
 
 
 @router.get("/conversations/{conversation_id:path}")

@@ -11,7 +11,7 @@ from markupsafe import Markup
 
 from glassloop.core import display, names
 from glassloop.core.records import BLOB_MARK
-from glassloop_server.reading.content import part_label, part_text, parts_of, pretty_if_json
+from glassloop_server.reading.content import part_label, part_text, parts_of, pretty, pretty_if_json
 from glassloop_server.store.models import StoredMessage
 
 # In characters of JSON. A longer message shows its summary, and opens on demand.
@@ -39,7 +39,9 @@ _environment = Environment(
     lstrip_blocks=True,
 )
 _environment.globals.update(display=display, names=names)
-_environment.filters.update(parts=parts_of, part_label=part_label, part_text=part_text, pretty=pretty_if_json)
+_environment.filters.update(
+    parts=parts_of, part_label=part_label, part_text=part_text, pretty=pretty_if_json, json=pretty
+)
 _environment.tests.update(long=_is_long)
 
 

@@ -104,8 +104,8 @@ SELECT
     toUInt32OrZero(SpanAttributes['glassloop.call.number']) AS call_number,
     coalesce(nullIf(SpanAttributes['gen_ai.response.model'], ''), SpanAttributes['gen_ai.request.model']) AS model,
     SpanAttributes['gen_ai.tool.name'] AS tool,
-    toUInt64OrZero(SpanAttributes['gen_ai.usage.input_tokens']) AS input_tokens,
-    toUInt64OrZero(SpanAttributes['gen_ai.usage.output_tokens']) AS output_tokens,
+    toUInt64OrZero(SpanAttributes['gen_ai.usage.input_tokens'] || SpanAttributes['glassloop.usage.input_tokens']) AS input_tokens,
+    toUInt64OrZero(SpanAttributes['gen_ai.usage.output_tokens'] || SpanAttributes['glassloop.usage.output_tokens']) AS output_tokens,
     ifNotFinite(toFloat64OrZero(SpanAttributes['glassloop.cost.total']), 0) AS cost,
     SpanAttributes['glassloop.book.id'] AS book_id,
     SpanAttributes['glassloop.call.context'] AS context,
@@ -139,6 +139,25 @@ SELECT
     LogAttributes AS attributes
 FROM otel_logs
 WHERE EventName = 'glassloop.call.pending';
+
+-- So does a sub-agent, a named step, a tool or a retrieval.
+CREATE MATERIALIZED VIEW IF NOT EXISTS pending_work_from_otlp TO spans AS
+SELECT
+    LogAttributes['glassloop.run.id'] AS run_id,
+    TraceId AS trace_id,
+    SpanId AS span_id,
+    LogAttributes['glassloop.call.parent_span_id'] AS parent_span_id,
+    LogAttributes['gen_ai.conversation.id'] AS conversation_id,
+    ServiceName AS service,
+    LogAttributes['glassloop.span.type'] AS type,
+    concat(type, ' ', LogAttributes['glassloop.name']) AS name,
+    if(type = 'tool', LogAttributes['glassloop.name'], '') AS tool,
+    Timestamp AS start,
+    'pending' AS outcome,
+    toUInt16OrZero(ResourceAttributes['glassloop.format']) AS format,
+    LogAttributes AS attributes
+FROM otel_logs
+WHERE EventName = 'glassloop.work.pending';
 
 -- Content: each distinct message once for each book.
 CREATE TABLE IF NOT EXISTS messages (
@@ -198,6 +217,7 @@ CREATE TABLE IF NOT EXISTS run_states (
     heartbeat Float32,
     activity String,
     models Array(LowCardinality(String)),
+    tags Array(String),
     input String CODEC(ZSTD(3)),
     output String CODEC(ZSTD(3)),
     continues String,
@@ -243,6 +263,7 @@ SELECT
     ifNotFinite(toFloat32OrZero(a['glassloop.run.heartbeat']), 0) AS heartbeat,
     a['glassloop.run.activity'] AS activity,
     JSONExtract(a['glassloop.run.models'], 'Array(String)') AS models,
+    JSONExtract(a['glassloop.run.tags'], 'Array(String)') AS tags,
     a['glassloop.run.input'] AS input,
     a['glassloop.run.output'] AS output,
     a['glassloop.run.continues'] AS continues,
@@ -301,4 +322,4 @@ SELECT
     LogAttributes AS attributes,
     ResourceAttributes AS resource
 FROM otel_logs
-WHERE EventName NOT IN ('glassloop.message', 'glassloop.run', 'glassloop.call.pending');
+WHERE EventName NOT IN ('glassloop.message', 'glassloop.run', 'glassloop.call.pending', 'glassloop.work.pending');

@@ -1,0 +1,26 @@
+from collections.abc import Callable
+from typing import Any, overload
+
+from glassloop.api.blocks import Block, Function, pipeline_if_on
+from glassloop.api.runs import Run
+from glassloop.pipeline.work import Work
+from glassloop.runs.scopes import active_scope
+
+
+@overload
+def step(name: str = "") -> Block[Run]: ...
+@overload
+def step(name: Function) -> Function: ...
+
+
+def step(name: str | Callable[..., Any] = "") -> Any:
+    """A named step, as a `with` block or a decorator. Model calls and tools inside it go under it."""
+    if callable(name):
+        return step()(name)
+
+    def make_work(function_name: str) -> Work:
+        work = Work.part(pipeline_if_on(), "step", str(name or function_name), active_scope())
+        work.scope.boundary.matters = True
+        return work
+
+    return Block(make_work, lambda work: Run(work.scope))

@@ -1,0 +1,44 @@
+"""The agent's own objects as JSON, read without running any more of its code than we must."""
+
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from glassloop.core import jsonio
+
+
+class Captured(Struct, frozen=True):
+    json: bytes
+    # False if some of the value is only named, so that equal JSON does not mean equal values.
+    is_whole: bool = True
+
+    @property
+    def value(self) -> Any:
+        return jsonio.loads(self.json)
+
+    @property
+    def text(self) -> str:
+        return jsonio.as_text(self.value) if self.json.startswith(b'"') else self.json.decode()
+
+
+def capture(value: Any) -> Captured:
+    """An object with no JSON form is named by its type: `repr` may run a query, and iterating may use it up."""
+    unknown: list[str] = []
+
+    def convert(item: Any) -> Any:
+        if hasattr(type(item), "__pydantic_serializer__"):
+            return {name: field for name, field in vars(item).items() if not name.startswith("_")}
+        for plain in (str, float, int):
+            if isinstance(item, plain):
+                return plain(item)
+        if type(item).__module__ == "numpy":
+            return item.tolist()
+        unknown.append(type(item).__name__)
+        return f"<{unknown[-1]}>"
+
+    with suppress(Exception):
+        return Captured(jsonio.dumps(msgspec.to_builtins(value, enc_hook=convert, str_keys=True)), not unknown)
+    # It holds itself, or has keys that JSON cannot have.
+    return Captured(jsonio.dumps(f"<{type(value).__name__}>"), is_whole=False)

@@ -1,0 +1,170 @@
+"""LangChain and LangGraph, through a callback handler that every invocation gets."""
+
+import sys
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from functools import wraps
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+from uuid import UUID
+
+from glassloop.core.documents import describe_retrieval
+from glassloop.core.faults import contained
+from glassloop.core.values import capture
+from glassloop.pipeline.pipeline import CurrentPipeline
+from glassloop.pipeline.work import Work
+from glassloop.runs import scopes
+from glassloop.runs.scopes import Boundary, Scope, active_scope
+
+_DEFAULT_NAMES = ("LangGraph", "Pregel", "AgentExecutor")
+
+
+@dataclass(slots=True)
+class _Entry:
+    """One of LangChain's runs. Most are plumbing, with no work of their own, and share their parent's scope."""
+
+    scope: Scope | None
+    work: Work | None
+    parent: "_Entry | None" = None
+    is_graph: bool = False
+    children: set[UUID] = field(default_factory=set)
+
+
+def _callback(method: Callable[..., None]) -> Callable[..., None]:
+    @wraps(method)
+    def call(*arguments: Any, **options: Any) -> None:
+        with contained("following LangChain"):
+            method(*arguments, **options)
+
+    return call
+
+
+class _Handler:
+    # In the caller's own thread and task, and spared the events that the traffic shows better.
+    run_inline = ignore_llm = ignore_chat_model = ignore_retry = ignore_custom_event = True
+
+    def __init__(self, pipeline: CurrentPipeline) -> None:
+        self._pipeline = pipeline
+        self._entries: dict[UUID, _Entry] = {}
+
+    def __deepcopy__(self, memo: object) -> "_Handler":
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """An application may pickle a config. The copy has no need of us."""
+        return sys.modules["langchain_core.callbacks.base"].BaseCallbackHandler, ()
+
+    def current_scope(self) -> Scope | None:
+        """LangChain passes its config down in a context variable, into its threads and tasks too."""
+        variable = getattr(sys.modules.get("langchain_core.runnables.config"), "var_child_runnable_config", None)
+        config = variable.get() if variable and self._entries else None
+        entry = config and self._entries.get(getattr(config.get("callbacks"), "parent_run_id", None))  # type: ignore[arg-type]
+        return entry.scope if entry else None
+
+    def _outer(self, parent_run_id: UUID | None) -> tuple[_Entry | None, Scope | None]:
+        parent, here = self._entries.get(parent_run_id) if parent_run_id else None, active_scope()
+        named = scopes.innermost_open(parent.scope) if parent else None
+        # The application may have opened a step of its own in between.
+        return parent, here if here and (named is None or named in here.outwards()) else named
+
+    def _enter(self, run_id: UUID, parent: _Entry | None, outer: Scope | None, work: Work | None) -> _Entry:
+        entry = self._entries[run_id] = _Entry(work.begin().scope if work else outer, work, parent)
+        if parent:
+            parent.children.add(run_id)
+        return entry
+
+    def _leave(self, run_id: UUID, error: BaseException | None = None) -> None:
+        if entry := self._entries.pop(run_id, None):
+            # A cancelled tool or a stream that was left early gets no callback.
+            for child in list(entry.children):
+                self._leave(child, GeneratorExit())
+            if entry.parent:
+                entry.parent.children.discard(run_id)
+            if entry.work:
+                entry.work.end(error)
+
+    @_callback
+    def on_chain_start(
+        self, serialized: Any, inputs: Any, *, run_id: UUID, parent_run_id: UUID | None = None, **details: Any
+    ) -> None:
+        parent, outer = self._outer(parent_run_id)
+        name, metadata = str(details.get("name") or ""), details.get("metadata") or {}
+        is_node = name == metadata.get("langgraph_node") and parent is not None and parent.is_graph
+        work = None
+        if is_node:
+            if not name.startswith("__"):
+                work = Work.part(self._pipeline, "step", name, outer)
+        elif is_agent := _is_agent(name):
+            thread = metadata.get("thread_id")
+            label = "" if name in _DEFAULT_NAMES and outer is None else name
+            work = Work.invocation(self._pipeline, label, outer, "" if thread is None else str(thread))
+            if outer is None:
+                work.scope.boundary.resumes_thread = inputs is None or getattr(inputs, "resume", None) is not None
+        elif outer is None:
+            work = Work(self._pipeline, Scope.root(Boundary("part")))
+        self._enter(run_id, parent, outer, work).is_graph = not is_node and is_agent
+
+    @_callback
+    def on_chain_end(self, outputs: Any, *, run_id: UUID, **details: Any) -> None:
+        self._leave(run_id)
+
+    @_callback
+    def on_chain_error(self, error: BaseException, *, run_id: UUID, **details: Any) -> None:
+        self._leave(run_id, error)
+
+    on_tool_error = on_retriever_error = on_chain_error
+
+    @_callback
+    def on_tool_start(
+        self, serialized: Any, input_str: str, *, run_id: UUID, parent_run_id: UUID | None = None, **details: Any
+    ) -> None:
+        parent, outer = self._outer(parent_run_id)
+        arguments = input_str if details.get("inputs") is None else details["inputs"]
+        work = Work.tool(self._pipeline, serialized["name"], arguments, details.get("tool_call_id") or "", outer)
+        self._enter(run_id, parent, outer, work)
+
+    @_callback
+    def on_tool_end(self, output: Any, *, run_id: UUID, **details: Any) -> None:
+        if (entry := self._entries.get(run_id)) and entry.work:
+            is_message = getattr(output, "type", None) == "tool"
+            # A Command holds the graph's whole state.
+            if is_message or type(output).__name__ != "Command":
+                entry.work.returns(output.content if is_message else output)
+            if is_message and output.status == "error":
+                entry.work.fails("tool_error")
+        self._leave(run_id)
+
+    @_callback
+    def on_retriever_start(
+        self, serialized: Any, query: str, *, run_id: UUID, parent_run_id: UUID | None = None, **details: Any
+    ) -> None:
+        parent, outer = self._outer(parent_run_id)
+        work = Work.part(self._pipeline, "retrieval", str(details.get("name") or ""), outer)
+        work.scope.given = capture(describe_retrieval(query, ()))
+        self._enter(run_id, parent, outer, work)
+
+    @_callback
+    def on_retriever_end(self, documents: Any, *, run_id: UUID, **details: Any) -> None:
+        if (entry := self._entries.get(run_id)) and entry.work and (given := entry.work.scope.given):
+            entry.work.returns(describe_retrieval(given.value["query"], documents))
+        self._leave(run_id)
+
+
+def _is_agent(name: str) -> bool:
+    """Callbacks do not say what kind of runnable has begun, and metadata is inherited. Its caller's frame does."""
+    frame: Any = sys._getframe(3)
+    while frame and frame.f_globals.get("__name__", "").startswith("langchain_core.callbacks"):
+        frame = frame.f_back
+    return name in _DEFAULT_NAMES or bool(frame and frame.f_globals.get("__name__") == "langgraph.pregel.main")
+
+
+def patch(context: ModuleType, pipeline: CurrentPipeline) -> None:
+    """`context` is the module langchain_core.tracers.context."""
+    if any(isinstance(hook[0].get(), _Handler) for hook in context._configure_hooks):
+        return
+    base = import_module("langchain_core.callbacks.base").BaseCallbackHandler
+    handler = type("GlassloopHandler", (_Handler, base), {})(pipeline)
+    context.register_configure_hook(ContextVar("glassloop_langchain", default=handler), inheritable=True)
+    scopes.finders.append(handler.current_scope)

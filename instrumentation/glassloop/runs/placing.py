@@ -1,0 +1,105 @@
+"""Give a model call or a boundary its run: a new one, or one that goes on."""
+
+import time
+from collections import OrderedDict
+from contextvars import ContextVar
+from functools import lru_cache
+
+from glassloop.core.ids import new_id
+from glassloop.core.messages import SUMMARY_LENGTH
+from glassloop.core.records import Agent, RunIdentity
+from glassloop.core.redaction import Redactor
+from glassloop.core.settings import IdentitySettings
+from glassloop.runs import application
+from glassloop.runs.lifecycle import OpenRuns
+from glassloop.runs.scopes import Boundary, Labels, identify
+from glassloop.runs.state import Conversation, Run
+
+_REMEMBERED_THREADS = 2000
+_MOST_TAGS = 32
+# How long a part that ended outside any run, such as a retrieval, waits for the model call that it was for.
+_STRAY_SECONDS = 10.0
+
+
+class Placer:
+    def __init__(self, agent: Agent, settings: IdentitySettings, redactor: Redactor, runs: OpenRuns) -> None:
+        self._agent = agent
+        self._settings = settings
+        self._redactor = redactor
+        self._runs = runs
+        # Remembered so that the turns of one share its book.
+        self._named_conversation = lru_cache(maxsize=2000)(Conversation)
+        self._last_in_thread: OrderedDict[str, Run] = OrderedDict()
+        self._strays: dict[Boundary, float] = {}
+        self._last_part: ContextVar[Boundary | None] = ContextVar("glassloop_last_part", default=None)
+
+    def user(self, boundary: Boundary | None, from_provider: str, redactor: Redactor) -> str:
+        named = (boundary.labels.user if boundary else "") or identify(self._settings.user, boundary, from_provider)
+        return redactor.name(named)[:SUMMARY_LENGTH] if named else ""
+
+    def start_run(self, boundary: Boundary | None, followed: Conversation | None, now: int, user: str) -> Run:
+        labels = boundary.labels if boundary else Labels()
+        name = self._label(labels.conversation or identify(self._settings.conversation, boundary))
+        conversation = self._named_conversation(name) if name else followed or Conversation()
+        trace_id, parent_id = (boundary and boundary.parent_span) or application.parent_span() or (new_id(16), "")
+        identity = RunIdentity(
+            id=boundary.run_id if boundary else new_id(),
+            conversation_id=conversation.id,
+            trace_id=trace_id,
+            span_id=new_id(),
+            parent_span_id=parent_id,
+            agent=self._label(labels.agent) or self._agent.name,
+            version=self._label(labels.version) or self._agent.version,
+            user=user,
+            tags=tuple(map(self._label, labels.tags[:_MOST_TAGS])),
+        )
+        run = Run(identity, conversation, start=boundary.start if boundary else now, end=now, input="")
+        run.is_first = not name and followed is None
+        self._runs.add(run)
+        return run
+
+    def _label(self, text: str) -> str:
+        return self._redactor.name(text)[:SUMMARY_LENGTH] if text else ""
+
+    def bind(self, boundary: Boundary, run: Run) -> Run:
+        boundary.run = run
+        run.holders += not boundary.ended
+        self._runs.keep_open(run)
+        if thread := boundary.labels.thread:
+            self._last_in_thread[thread] = run
+            self._last_in_thread.move_to_end(thread)
+            if len(self._last_in_thread) > _REMEMBERED_THREADS:
+                self._last_in_thread.popitem(last=False)
+        held, boundary.held = boundary.held, []
+        for record in held:
+            record(run)
+        return run
+
+    def bind_to_new_run(self, boundary: Boundary) -> Run:
+        user = self.user(boundary, "", self._redactor)
+        return self.bind(boundary, self.start_run(boundary, None, time.time_ns(), user))
+
+    def begin(self, boundary: Boundary) -> None:
+        if boundary.resumes_thread and (interrupted := self._last_in_thread.get(boundary.labels.thread)):
+            self.bind(boundary, interrupted)
+        elif boundary.kind in ("part", "invocation") and (stray := self.take_stray()):
+            boundary.held, boundary.start = stray.held, stray.start
+            boundary.matters |= stray.matters
+        if boundary.kind == "part":
+            self._last_part.set(boundary)
+
+    def leave_stray(self, boundary: Boundary) -> None:
+        self._strays[boundary] = time.monotonic() + _STRAY_SECONDS
+
+    def take_stray(self) -> Boundary | None:
+        """The part that this thread or task has just ended, if no run has taken it."""
+        part = self._last_part.get()
+        return part if part and self._strays.pop(part, None) else None
+
+    def settle_strays(self, now: float) -> None:
+        for boundary in [stray for stray, until in self._strays.items() if until <= now]:
+            del self._strays[boundary]
+            if boundary.matters:
+                run = self.bind_to_new_run(boundary)
+                run.end = run.last_work
+                self._runs.close(run)

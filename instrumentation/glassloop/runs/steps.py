@@ -1,0 +1,117 @@
+"""End a step: record each tool that its reply asked for, once, and then the step itself."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from glassloop.core import jsonio
+from glassloop.core.messages import ToolResult
+from glassloop.core.records import Sink, StepRecord, ToolOutcome, ToolRecord
+from glassloop.dialects.common import flatten
+from glassloop.runs.book import Scribes
+from glassloop.runs.state import AskedTool, Execution, Run, Step
+from glassloop.runs.tool_failures import FailureReader
+from glassloop.runs.tools import Found
+
+
+class StepEnder:
+    def __init__(self, failures: FailureReader, scribes: Scribes, sink: Sink) -> None:
+        self._failures = failures
+        self._scribes = scribes
+        self._sink = sink
+
+    def end(self, step: Step, end: int, results: Sequence[Found | None] = ()) -> None:
+        """`results` holds, for each tool, what the next request told the model."""
+        run = step.run
+        records = [
+            self._record(run, tool, step, index, end, results[index] if results else None)
+            for index, tool in enumerate(step.tools)
+            if not tool.recorded
+        ]
+        self._count(run, records)
+        if step in run.waiting:
+            run.waiting.remove(step)
+        if not step.is_named:
+            self._sink(
+                StepRecord(
+                    run=run.identity,
+                    span_id=step.span_id,
+                    parent_span_id=step.parent_span_id,
+                    start=step.start,
+                    end=max([end, *(record.end for record in records)]),
+                    error_type=step.error_type,
+                    number=step.number,
+                )
+            )
+
+    def end_unasked(self, run: Run, tool: AskedTool, *, is_nested: bool) -> None:
+        """A tool that the agent's own code called. Inside another tool, it is only a part of that one."""
+        record = self._record(run, tool, None, 0, 0, None)
+        if not is_nested:
+            run.ledger.totals.tool_calls += 1
+            self._count(run, [record])
+
+    def _count(self, run: Run, records: list[ToolRecord]) -> None:
+        answered = [record for record in records if record.outcome != "unanswered"]
+        failed = [record.name for record in answered if record.outcome == "error"]
+        run.ledger.totals.failed_tool_calls += len(failed)
+        run.ledger.totals.tool_retries += sum(record.is_retry for record in answered)
+        run.failing_tools = run.failing_tools.difference(record.name for record in answered).union(failed)
+
+    def _record(
+        self, run: Run, tool: AskedTool, step: Step | None, index: int, end: int, found: Found | None
+    ) -> ToolRecord:
+        ran, tool.execution = tool.execution, None
+        tool.recorded = bool(ran or found)
+        result = found.result if found else ToolResult("", ran.result.text) if ran and ran.result else None
+        error_code, unparsed = self._failures.read(result) if result else ("", False)
+        error_code = (ran.failure.type if ran and ran.failure else "") or error_code
+        outcome: ToolOutcome = "error" if error_code else ran.outcome if ran else "ok" if found else "unanswered"
+        record = ToolRecord(
+            run=run.identity,
+            span_id=tool.span_id,
+            parent_span_id=ran.parent_span_id if ran else step.span_id if step else "",
+            start=ran.start if ran else step.replied_at if step else end,
+            end=ran.end if ran else end,
+            error_type=error_code,
+            name=tool.name,
+            kind=tool.kind,
+            call_id=tool.call_id,
+            index=index,
+            cause_span_id=(ran.cause if ran else "") or (step.call_span_id if step else run.identity.span_id),
+            call_number=step.call_number if step else None,
+            outcome=outcome,
+            model=step.model if step else next(iter(run.models), ""),
+            is_retry=tool.name in run.failing_tools,
+            inferred=ran is None,
+            shared_time=ran is None and step is not None and len(step.tools) > 1,
+            unparsed=unparsed,
+            argument_hash=ran.key if ran else tool.key,
+            result_size=len(result.text.encode(errors="replace")) if result else None,
+            **self._content(run, tool, ran, found),
+        )
+        self._sink(record)
+        return record
+
+    def _content(self, run: Run, tool: AskedTool, ran: Execution | None, found: Found | None) -> dict[str, Any]:
+        """What the reply and the next request hold already is not written again."""
+        scribe = self._scribes.for_run(run) if ran else None
+        pointers: dict[str, Any] = {}
+        if found and found.stored and (scribe is None or scribe.book.id == found.stored[0]):
+            pointers = {"book_id": found.stored[0], "result": found.stored[1], "result_part": found.part}
+        if ran and scribe:
+            pointers["book_id"] = scribe.book.id
+            if ran.arguments and (ran.key is None or ran.key != tool.key):
+                pointers["arguments"] = scribe.write_value("arguments", ran.arguments)
+            if ran.result and not (found and "result" in pointers and _same(ran.result.text, found.result.text)):
+                pointers["returned"] = scribe.write_value("result", ran.result)
+            if ran.failure and ran.failure.message:
+                pointers["error"] = scribe.write_error(ran.failure.message)
+        return pointers
+
+
+def _same(returned: str, sent: str) -> bool:
+    """Frameworks write JSON in their own way, and take the text out of content blocks."""
+    if returned == sent:
+        return True
+    value = jsonio.loads_or_text(returned)
+    return bool(value == jsonio.loads_or_text(sent)) or flatten(value if isinstance(value, list) else [value]) == sent

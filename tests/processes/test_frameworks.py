@@ -1,0 +1,56 @@
+"""Unmodified agents on the real frameworks, in processes of their own, with glassloop and without."""
+
+import sys
+
+import pytest
+
+from tests.support.processes import ROOT
+from tests.support.wire import Turn
+
+MODES = {
+    "langchain": ["sync", "asynchronous", "streamed", "streamed_async"],
+    "openai_agents": ["sync", "asynchronous", "streamed"],
+    "pydantic_ai": ["sync", "asynchronous", "streamed"],
+    "mcp": ["asynchronous", "framework"],
+}
+BY_STEP = ["run", [["step", ["model", "tool stock", "tool weather"]], ["step", ["model"]]]]
+BY_NODE = [
+    "run",
+    [
+        ["step model", ["model"]],
+        ["step model", ["model"]],
+        ["step tools", ["tool stock"]],
+        ["step tools", ["tool weather"]],
+    ],
+]
+
+
+def script(request):
+    asked = len(request.get("messages") or request["input"]) > 1
+    return Turn("All done.") if asked else Turn(tools=[("weather", {"city": "Oslo"}), ("stock", {"item": "tyres"})])
+
+
+@pytest.mark.parametrize("framework", MODES)
+def test_an_invocation_is_one_correct_tree_and_the_model_gets_the_same_bytes(exporting, model, sink, framework):
+    model.script = script
+    command = [sys.executable, str(ROOT / "tests/support/agents" / f"with_{framework}.py"), *MODES[framework]]
+    bare = exporting.run(*command)
+    sent, model.received = [request.body for request in model.received], []
+
+    assert exporting.glassloop("run", *command).stdout == bare.stdout
+    assert bare.stdout.count("All done.") == len(MODES[framework])
+    assert [request.body for request in model.received] == sent
+    assert [run["glassloop.run.input"] for run in sink.runs] == [f"Question {mode}" for mode in MODES[framework]]
+    for run in sink.runs:
+        assert sink.shape(run) == (BY_NODE if framework == "langchain" else BY_STEP)
+        assert [run[f"glassloop.run.{key}"] for key in ("status", "calls", "tool_calls")] == ["completed", 2, 2]
+        assert run["glassloop.run.input_tokens"] == 200
+        assert framework == "mcp" or run["gen_ai.agent.name"] == "helper"
+        tools = {
+            tool["gen_ai.tool.name"]: tool for tool in sink.tools if tool["glassloop.run.id"] == run["glassloop.run.id"]
+        }
+        # Inferred spans would both end when the next request begins.
+        assert tools["weather"].end - tools["weather"].start >= 0.25e9
+        assert tools["stock"].end != tools["weather"].end
+        assert not any(tool["glassloop.inferred"] or tool["glassloop.tool.returned.message"] for tool in tools.values())
+    assert len({span.id for span in sink.spans}) == len(sink.spans)
