@@ -20,7 +20,7 @@ import contextlib, glassloop, httpx2, json, os
 
 def model(request):
     asks = len(json.loads(request.content)["messages"]) == 1
-    call = {{"id": "c", "type": "function", "function": {{"name": "read", "arguments": json.dumps({{"page": text(8)}})}}}}
+    call = {{"id": "c", "function": {{"name": "read", "arguments": json.dumps({{"page": text(8)}})}}}}
     message = {{"role": "assistant", **({{"tool_calls": [call]}} if asks else {{"content": text(100)}})}}
     return httpx2.Response(200, json={{"choices": [{{"message": message}}], "usage": {{"prompt_tokens": 9}}}})
 
@@ -30,7 +30,8 @@ post = lambda: client.post("http://127.0.0.1/chat/completions", json={{"model": 
 for number in range(1, {RUNS} + 1):
     with glassloop.run() if number % 2 else contextlib.nullcontext():
         messages = [{{"role": "user", "content": text(200)}}]
-        messages += [post().json()["choices"][0]["message"], {{"role": "tool", "tool_call_id": "c", "content": read(500)}}]
+        messages.append(post().json()["choices"][0]["message"])
+        messages.append({{"role": "tool", "tool_call_id": "c", "content": read(500)}})
         post()
     if number % 1000 == 0:
         with open("/proc/self/statm") as status:
