@@ -5,9 +5,9 @@ COPY instrumentation /source/instrumentation
 COPY server /source/server
 RUN pip install --no-cache-dir "/source[stack-server]" && rm -r /source
 
-RUN useradd --uid 10001 --no-create-home glassloop
+RUN useradd --uid 10001 --no-create-home glassloop && install -d -o glassloop -m 700 /var/lib/glassloop
 USER 10001
-# The data is in ClickHouse. This holds only a lock.
-ENV GLASSLOOP_HOME=/tmp/glassloop
+# Telemetry is in ClickHouse. This holds the control state.
+ENV GLASSLOOP_HOME=/var/lib/glassloop
 EXPOSE 4319
 ENTRYPOINT ["python", "-m", "glassloop_server"]

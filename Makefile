@@ -35,6 +35,7 @@ lint: .venv/installed-dev
 
 bench: .venv/installed-dev $(TOOLS) .tools/peers/installed
 	$(BIN)/python -m benchmarks.export_size
+	$(BIN)/python -m benchmarks.detectors
 	$(BIN)/python -m benchmarks.exit_delay
 	$(BIN)/python -m benchmarks.collector
 	$(BIN)/python -m benchmarks.bytes_per_run

@@ -58,6 +58,7 @@ services:
     <<: *glassloop
     command: [--host=0.0.0.0, --port=4319, --otlp-port=0, --allow-host=server]
     ports: ["127.0.0.1:4319:4319"]
+    volumes: ["control:/var/lib/glassloop"]
     depends_on:
       migrate: { condition: service_completed_successfully }
     healthcheck:
@@ -175,6 +176,7 @@ volumes:
   alertmanager:
   clickhouse:
   collector-queue:
+  control:
   grafana:
   prometheus:
   tempo:

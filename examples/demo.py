@@ -1,4 +1,4 @@
-"""`make demo`: run the example agent under glassloop, and show what happened."""
+"""`make demo`: run a healthy agent and eight that go wrong under glassloop, and show what happened."""
 
 import json
 import os
@@ -11,30 +11,41 @@ from pathlib import Path
 from scripted_model import scripted_model
 
 GLASSLOOP = [sys.executable, "-m", "glassloop"]
+EXAMPLES = Path(__file__).parent
+INCIDENTS = sorted(path for path in (EXAMPLES / "incidents").glob("*.py") if path.stem != "loop")
 
 
-def wait_until_stored(environment: dict[str, str]) -> None:
+def wait_until_stored(environment: dict[str, str], service: str) -> None:
     """In the stack, the end of a run takes a moment to pass through the Collector."""
     for _ in range(20):
-        listed = subprocess.run(
-            [*GLASSLOOP, "runs", "--json", "-n1"], env=environment, stdout=subprocess.PIPE, check=True
-        )
+        command = [*GLASSLOOP, "runs", "--json", "-n1", "--service", service]
+        listed = subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True)
         if any(run["status"] != "running" and run["tool_calls"] for run in json.loads(listed.stdout)):
             return
         time.sleep(0.5)
+
+
+def play(agent: Path, environment: dict[str, str]) -> None:
+    subprocess.run([*GLASSLOOP, "run", sys.executable, str(agent)], env=environment, check=True)
 
 
 def main() -> None:
     # The demo's data stays on this machine, whatever endpoints the shell has set.
     elsewhere = ("OTEL_", "GLASSLOOP_OTLP_ENDPOINT", "GLASSLOOP_SERVER")
     environment = {key: value for key, value in os.environ.items() if not key.startswith(elsewhere)}
-    agent = Path(__file__).with_name("support_agent.py")
     with scripted_model() as base_url:
-        model = {"OPENAI_BASE_URL": base_url, "OPENAI_API_KEY": "not-needed", "NO_PROXY": "127.0.0.1"}
-        subprocess.run([*GLASSLOOP, "run", sys.executable, str(agent)], env=environment | model, check=True)
-    wait_until_stored(environment)
-    print(flush=True)
-    subprocess.run([*GLASSLOOP, "show", "last"], env=environment, check=True)
+        environment |= {"OPENAI_BASE_URL": base_url, "OPENAI_API_KEY": "not-needed", "NO_PROXY": "127.0.0.1"}
+        for incident in INCIDENTS:
+            title = incident.read_text("utf-8").removeprefix('"""').partition(" The fix")[0]
+            print(f"{incident.stem}: {title}", flush=True)
+            play(incident, environment)
+            print(flush=True)
+        print("support_agent: A run that goes well.", flush=True)
+        play(EXAMPLES / "support_agent.py", environment)
+    wait_until_stored(environment, "support_agent")
+    for command in (["show", "last"], ["findings"]):
+        print(f"\n$ glassloop {' '.join(command)}", flush=True)
+        subprocess.run([*GLASSLOOP, *command], env=environment, check=True)
     if sys.stdin.isatty() and sys.stdout.isatty():
         print("\nThe console is open at the address above. Press Ctrl-C when you are done.", flush=True)
         with suppress(KeyboardInterrupt):

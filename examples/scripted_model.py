@@ -1,4 +1,4 @@
-"""A stand-in for a model on loopback, so that the demo needs no key. It plays one conversation."""
+"""A stand-in for a model on loopback, so that the demo needs no key."""
 
 import json
 import threading
@@ -8,21 +8,14 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
-# One entry for each reply: a text, or the tools to call.
-SCRIPT: list[str | list[tuple[str, dict[str, str]]]] = [
-    "Of course. What is the order number?",
-    [("get_order", {"order_id": "1042"})],
-    [("get_order", {"order_id": "A-1042"})],
-    [("track_parcel", {"parcel": "PX-77310"}), ("get_policy", {"topic": "late delivery"})],
-    [("refund_shipping", {"order_id": "A-1042"})],
-    "Your saddle is held at the depot and should arrive on May 16, four days late. "
-    "I have refunded the shipping fee of 7.90 EUR.",
-]
+from scripts import SCRIPTS, support
 
 
 def reply_to(request: dict[str, Any]) -> dict[str, Any]:
-    turn = sum(message["role"] == "assistant" for message in request["messages"])
-    line = SCRIPT[turn]
+    messages = request["messages"]
+    turn = sum(message["role"] == "assistant" for message in messages)
+    script = next(script for opening, script in SCRIPTS.items() if messages[0]["content"].startswith(opening))
+    line = "I could not finish that." if request.get("tool_choice") == "none" else script(messages)
     message: dict[str, Any] = {"role": "assistant", "content": line if isinstance(line, str) else None}
     if not isinstance(line, str):
         message["tool_calls"] = [
@@ -34,7 +27,7 @@ def reply_to(request: dict[str, Any]) -> dict[str, Any]:
             for i, (name, values) in enumerate(line)
         ]
     input_tokens, output_tokens = len(json.dumps(request)) // 4, len(json.dumps(line)) // 4
-    time.sleep(0.15 + output_tokens * 0.008)
+    time.sleep(0.15 + output_tokens * 0.008 if script is support else 0.02)
     return {
         "id": f"chatcmpl-{turn}",
         "object": "chat.completion",
@@ -45,7 +38,9 @@ def reply_to(request: dict[str, Any]) -> dict[str, Any]:
             "prompt_tokens": input_tokens,
             "completion_tokens": output_tokens,
             "total_tokens": input_tokens + output_tokens,
-            "prompt_tokens_details": {"cached_tokens": input_tokens // 128 * 128 if turn > 1 else 0},
+            "prompt_tokens_details": {
+                "cached_tokens": input_tokens // 128 * 128 if turn > 1 and script is support else 0
+            },
         },
     }
 

@@ -16,7 +16,7 @@ LAYERS = [
     {"api"},
     {"startup"},
     {"watcher"},
-    {"transports", "frameworks"},
+    {"transports", "frameworks", "live"},
     {"pipeline"},
     {"policies"},
     {"detectors"},

@@ -58,6 +58,13 @@ GUARDS = {
         "ordinary_text_is_not_redacted",
         None,
     ],
+    "Detection and control": [
+        "retries_and_polling_that_make_progress",
+        "calls_whose_arguments_are_unknown",
+        "a_stop_names_its_limit",
+        "eight_processes_overshoot",
+        "an_unreachable_server_fails_open_or_closed",
+    ],
 }
 
 

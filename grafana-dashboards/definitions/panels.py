@@ -19,7 +19,7 @@ PROMETHEUS = common.DataSourceRef("prometheus", "${prometheus}")
 CLICKHOUSE = common.DataSourceRef("grafana-clickhouse-datasource", "${clickhouse}")
 TEMPO = common.DataSourceRef("tempo", "${tempo}")
 
-EXPLORER_DEFAULTS = {"search": "", "tool": "", "status": "any", "sort": "start", "run": "", "call": ""}
+EXPLORER_DEFAULTS = {"search": "", "tool": "", "finding": "", "status": "any", "sort": "start", "run": "", "call": ""}
 _NARROW_COLUMNS = ("position", "role", "change", "kind")
 _KEEP_FILTERS = "&".join(["${__url_time_range}", *(f"${{{name}:queryparam}}" for name in FILTERS)])
 _UNITS = {"cost": "currencyUSD", "duration": "s", "p95": "s", "share failed": "percentunit", "result size": "decbytes"}

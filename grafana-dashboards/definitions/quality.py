@@ -5,8 +5,14 @@ from definitions.queries import CHOSEN_RUNS, RUNS, chosen_spans, total
 
 _ABNORMAL = f"""SELECT id AS run, start AS time, status, error_type AS error, activity AS `last seen`, input AS request
 FROM {CHOSEN_RUNS}
-  AND status IN ('failed', 'cancelled', 'abandoned')
+  AND status NOT IN ('running', 'completed')
 ORDER BY start DESC LIMIT 100"""
+
+_FINDINGS = f"""SELECT kind, subject, uniqExact(run_id) AS runs, sum(wasted_cost) AS cost, sum(wasted_tokens) AS tokens,
+  argMax(run_id, wasted_cost) AS run, argMax(message, wasted_cost) AS finding
+FROM glassloop.findings FINAL
+WHERE run_id IN (SELECT id FROM {CHOSEN_RUNS})
+GROUP BY kind, subject ORDER BY cost DESC, runs DESC LIMIT 100"""
 
 _RETRYING = f"""SELECT id AS run, tool_retries AS retries, failed_tool_calls AS `failed tools`, cost, input AS request
 FROM {CHOSEN_RUNS}
@@ -24,11 +30,25 @@ FROM {CHOSEN_RUNS}
 GROUP BY service, version ORDER BY runs DESC LIMIT 100"""
 
 
+def _by_kind(metric: str) -> dict[str, str]:
+    return {"{{glassloop_finding_kind}}": total(metric, by="glassloop_finding_kind")}
+
+
 def build() -> Dashboard:
     ended = total(f"{RUNS}_count", 'glassloop_run_status!="completed"', by="glassloop_run_status, error_type")
+    labels = ", ".join(f"glassloop_guard_{name}" for name in ("limit", "action", "enforced"))
+    guarded = total("glassloop_guard_actions", by=labels)
     unparsed = {"{{gen_ai_operation_name}}": total("glassloop_unparsed", by="gen_ai_operation_name")}
     return with_panels(
         new_dashboard("quality", "Quality and findings", "Runs that went wrong, and signs that answers did."),
+        graph("Findings", _by_kind("glassloop_findings"), bars=True, runs="var-finding=any"),
+        graph("Cost wasted", _by_kind("glassloop_wasted_cost"), "currencyUSD", bars=True, runs="var-finding=any"),
+        graph(
+            "Guards and budgets",
+            {"{{glassloop_guard_limit}} {{glassloop_guard_action}}, enforced: {{glassloop_guard_enforced}}": guarded},
+            bars=True,
+        ),
+        rows("Findings, by what they wasted", _FINDINGS, OPEN_RUN, width=24),
         graph(
             "Runs that ended abnormally",
             {"{{glassloop_run_status}} {{error_type}}": ended},
@@ -38,7 +58,7 @@ def build() -> Dashboard:
             description="An abandoned run cannot report itself, and is in the table only.",
         ),
         graph("Replies and tool results that do not parse", unparsed, bars=True, width=12),
-        rows("Failed, cancelled and abandoned runs", _ABNORMAL, OPEN_RUN),
+        rows("Runs that did not complete", _ABNORMAL, OPEN_RUN),
         rows("Runs that retried tools", _RETRYING, OPEN_RUN),
         rows(
             "Replies that were cut off or filtered",

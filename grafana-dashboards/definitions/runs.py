@@ -11,14 +11,15 @@ _SORTS = {
     "tokens": "input_tokens + output_tokens",
     **{name: name for name in ("cost", "duration", "tool_calls", "tool_retries", "failed_calls", "failed_tool_calls")},
 }
-_STATUSES = ("any", "abnormal", "running", "completed", "failed", "cancelled", "abandoned")
-_SEARCH, _STATUS, _TOOL, _RUN, _CALL = map(value_of, ("search", "status", "tool", "run", "call"))
+_STATUSES = ("any", "abnormal", "running", "completed", "failed", "cancelled", "stopped", "abandoned")
+_SEARCH, _STATUS, _TOOL, _FINDING, _RUN, _CALL = map(value_of, ("search", "status", "tool", "finding", "run", "call"))
 
 _SORT_VALUE = ", ".join(f"'{name}', toFloat64({value})" for name, value in _SORTS.items())
 # Bodies are JSON, so the text is looked for as JSON writes it.
 _IN_JSON = f"replaceAll(replaceAll({_SEARCH}, char(92), char(92, 92)), char(34), char(92, 34))"
 _LISTED = f"""{CHOSEN_RUNS}
-  AND ({_STATUS} IN ('any', status) OR ({_STATUS} = 'abnormal' AND status IN ('failed', 'cancelled', 'abandoned')))
+  AND ({_STATUS} IN ('any', status) OR ({_STATUS} = 'abnormal' AND status NOT IN ('running', 'completed')))
+  AND ({_FINDING} = '' OR id IN (SELECT run_id FROM glassloop.findings WHERE {_FINDING} IN ('any', kind)))
   AND ({_TOOL} = '' OR id IN (
     SELECT run_id FROM glassloop.spans WHERE start >= {EARLIEST} AND type = 'tool' AND tool = {_TOOL}))
   AND ({_SEARCH} IN ('', user, conversation_id) OR id IN (
@@ -71,6 +72,7 @@ def build() -> dashboard.Dashboard:
     for variable in (
         _text_box("search", "A text in a prompt, reply or result; or a user's or conversation's id."),
         _text_box("tool", "Only runs that called this tool."),
+        _text_box("finding", 'Only runs with this kind of finding, or with "any".'),
         _selector("status", _STATUSES),
         _selector("sort", tuple(_SORTS)),
         _text_box("run", "A run's id or a trace's. If empty, the first run in the list."),
@@ -84,7 +86,7 @@ def build() -> dashboard.Dashboard:
         hidden.build().skip_url_sync = True
         board.with_variable(hidden.query(sql).refresh(model.VariableRefresh.ON_TIME_RANGE_CHANGED))
 
-    same_list = "&".join(f"${{{name}:queryparam}}" for name in ("search", "tool", "status", "sort"))
+    same_list = "&".join(f"${{{name}:queryparam}}" for name in ("search", "tool", "finding", "status", "sort"))
     call_links = {
         "call": explorer_url(f"{same_list}&var-run=${{run_id}}&var-call=${{__value.raw}}"),
         "console": "${console:raw}/runs/${run_id}?call=${__data.fields.call}",

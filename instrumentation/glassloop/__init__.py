@@ -6,9 +6,22 @@ from glassloop.core.version import VERSION as __version__
 from glassloop.startup import flush, instrument
 
 if TYPE_CHECKING:
-    from glassloop.api import Run, Snapshot, current_run, run, step, tool
+    from glassloop.api import Finding, Run, Snapshot, ToolTimeout, current_run, detector, run, step, tool
 
-__all__ = ["Run", "Snapshot", "__version__", "current_run", "flush", "instrument", "run", "step", "tool"]
+__all__ = [
+    "Finding",
+    "Run",
+    "Snapshot",
+    "ToolTimeout",
+    "__version__",
+    "current_run",
+    "detector",
+    "flush",
+    "instrument",
+    "run",
+    "step",
+    "tool",
+]
 
 
 def __getattr__(name: str) -> Any:

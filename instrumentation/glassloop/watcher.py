@@ -21,6 +21,8 @@ from glassloop.export.exporter import Exporter
 from glassloop.export.resource import describe_process
 from glassloop.export.tally import DIRECTORY_VARIABLE
 from glassloop.frameworks import threads
+from glassloop.live.link import ServerLink
+from glassloop.live.reloading import Reloader
 from glassloop.pipeline.pipeline import Pipeline
 
 _FORK_WAIT_SECONDS = 3.0
@@ -48,13 +50,22 @@ class Watcher:
             on_first_call=self._on_first_call,
             on_shutdown=self._flush_briefly,
         )
+        self._link = ServerLink(self.pipeline, str(resource[names.SERVICE_NAME]), self.exporter.working)
+        self.pipeline.on_need = self._link.hurry
+        self._reloader = Reloader(self.settings, self._apply)
         self._closing = self._closed = self._terminated = False
 
     def _tick(self) -> None:
         self.pipeline.tick()
+        self._reloader.check()
+
+    def _apply(self, settings: Settings) -> None:
+        self.pipeline.apply(settings)
+        self._link.start_if_needed()
 
     def _on_first_call(self) -> None:
         self.exporter.start()
+        self._link.start_if_needed()
         # `glassloop run` says this in its own last line.
         if self._withholds_content and DIRECTORY_VARIABLE not in os.environ:
             warn_once("no_content", self._destination.content_notice())
@@ -79,6 +90,8 @@ class Watcher:
             self._closing = True
             with contained("closing runs"):
                 self.pipeline.close(interruption, error_type)
+            with contained("giving back budgets"):
+                self._link.close(self.settings.export.exit_seconds)
             with contained("flushing at exit"):
                 self.exporter.flush(self.settings.export.exit_seconds, exiting=True)
             self._closed = True

@@ -16,7 +16,10 @@ from pathlib import Path
 import uvicorn
 
 from glassloop.core.home import ServerAddress, forget_server, record_server
+from glassloop_server.control.database import Database
+from glassloop_server.control.leases import Lessor
 from glassloop_server.ingest.intake import SpoolReader
+from glassloop_server.review.reviewer import Reviewer
 from glassloop_server.store.engine import connect, migrate
 from glassloop_server.store.joins import Joiner
 from glassloop_server.store.reader import Reader
@@ -54,7 +57,9 @@ def serve(home: Path, options: Options) -> None:
         migrate(writing)
         writer = Writer(writing)
         own_urls = [f"http://{name}:{sockets[1].getsockname()[1]}" for name in LOOPBACK_NAMES]
-        backend = Backend(Reader(reading), writer, SpoolReader(writer, home, own_urls), Joiner(writing))
+        reader, database = Reader(reading), stack.enter_context(closing(Database(home / "control.db")))
+        spool, reviewer = SpoolReader(writer, home, own_urls), Reviewer(reader, writing)
+        backend = Backend(reader, writer, spool, Joiner(writing), reviewer, database, Lessor(database, reader))
 
         app = create_app(backend, [*options.allow_host, _bracketed(sockets[0].getsockname()[0])])
         server = uvicorn.Server(uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=5))
@@ -98,7 +103,7 @@ def _url(listener: socket.socket) -> str:
 
 def _do_chores(server: uvicorn.Server, backend: Backend, idle_seconds: float | None) -> None:
     while not server.should_exit:
-        backend.catch_up()
+        backend.catch_up(with_review=True)
         if idle_seconds is not None and time.monotonic() - backend.last_used > idle_seconds:
             server.should_exit = True
         for _ in range(10):

@@ -1,6 +1,7 @@
 import asyncio
 import inspect
 import json
+import re
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -203,7 +204,8 @@ def test_parallel_runs_stay_apart_in_tasks_pools_and_threads(watch):
     asyncio.run(all_at_once())
     telemetry = watch.at_exit()
     assert sorted(int(run["user.id"]) for run in telemetry.runs) == list(range(20))
-    expected = ["run", [["step", ["model", *["tool weather"] * 3]], ["step", ["model"]]]]
+    # The same call three times earns a hint.
+    expected = ["run", ["guard", ["step", ["model", *["tool weather"] * 3]], ["step", ["model"]]]]
     assert all(telemetry.shape(run) == expected for run in telemetry.runs)
     assert not any(tool["glassloop.inferred"] for tool in telemetry.tools)
 
@@ -294,4 +296,4 @@ def test_with_content_off_only_labels_leave(watch):
     planned_run()
     exported = watch.at_exit().all_bytes
     assert len(watch.telemetry.spans) == 15
-    assert not [word for word in ("Oslo", "trip", "window", "forecast", "be sure", "find") if word.encode() in exported]
+    assert not re.findall(rb"Oslo|trip|window|forecast|be sure|find(?!ing)", exported)

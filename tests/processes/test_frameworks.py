@@ -54,3 +54,23 @@ def test_an_invocation_is_one_correct_tree_and_the_model_gets_the_same_bytes(exp
         assert tools["stock"].end != tools["weather"].end
         assert not any(tool["glassloop.inferred"] or tool["glassloop.tool.returned.message"] for tool in tools.values())
     assert len({span.id for span in sink.spans}) == len(sink.spans)
+
+
+@pytest.mark.parametrize("framework", ["langchain", "openai_agents", "pydantic_ai"])
+@pytest.mark.parametrize("mode", ["sync", "streamed"])
+@pytest.mark.parametrize("obeys", [True, False], ids=["obedient", "stubborn"])
+def test_an_enforced_limit_ends_a_loop_within_twelve_calls(exporting, model, sink, framework, mode, obeys):
+    def loop(request):
+        number = len(model.requests)
+        if number > 100 or (obeys and request.get("tool_choice") == "none"):
+            return Turn("All done.")
+        return Turn(tools=[("stock", {"item": f"part {number}"})], first_call=number, id=f"reply-{number}")
+
+    model.script = loop
+    with (exporting.directory / "glassloop.toml").open("a") as settings:
+        settings.write('\n[guards]\nmode = "enforce"\nmax_same_tool_in_a_row = 0')
+    agent = str(ROOT / "tests/support/agents" / f"with_{framework}.py")
+    ended = exporting.glassloop("run", sys.executable, agent, mode, status=0 if obeys else 1)
+    assert "All done." in ended.stdout if obeys else "limit of 10 tool calls" in ended.stderr
+    assert len(model.requests) == 11
+    assert [run["glassloop.run.status"] for run in sink.runs] == ["completed" if obeys else "stopped"]

@@ -46,10 +46,8 @@ def test_an_installed_copy_watches_an_agent_and_shows_the_run(machine, requireme
 def test_the_oldest_versions_that_we_allow_work_under_older_sdks(exporting, model, sink):
     """Every other test has the newest."""
     project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
-    # OpenTelemetry's packages pin each other, so its instrumentation's floor decides theirs.
-    own = [
-        item for item in project["dependencies"] if not item.startswith(("opentelemetry-sdk", "opentelemetry-proto"))
-    ]
+    # OpenTelemetry's packages pin each other, and the floor of its instrumentation is its newest release.
+    own = [item for item in project["dependencies"] if not item.startswith("opentelemetry")]
     oldest = [item.replace(">=", "==") for item in own]
     older = ["openai==1.109.1", "langchain-openai==0.3.35", "langgraph==0.6.10"]
     exporting.run(sys.executable, "-m", "venv", "env")

@@ -11,7 +11,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.support.explicit import planned_run
-from tests.support.watch import Watch, chat, result, user
+from tests.support.watch import Watch, chat, play_tools, result, user
 from tests.support.wire import Turn
 
 pytestmark = pytest.mark.browser
@@ -225,3 +225,19 @@ def test_causes_are_walked_both_ways_with_the_state_and_the_sources_at_each(page
     state = server.get(f"runs/{run.id}/state", call=1)
     assert (state["goal"], state["revision"], state["step"], state["action"]) == ("Plan a trip", 1, "find", "weather")
     assert run.id in [found["id"] for found in server.get("runs", tag="beta")]
+
+
+def test_a_finding_leads_from_the_list_of_problems_to_its_evidence(page, server, service):
+    watch, tool = Watch(service=service), "<img src=x onerror=alert(1)>"
+    play_tools([(tool, {}, "the same")] * 3)
+    server.store(watch.at_exit())
+    page.goto(f"/findings?service={service}")
+    page.get_by_role("link", name="1 run").click()
+    expect(page.locator("#run-list .flag")).to_have_text(["repeated_call"])
+    page.go_back()
+    page.get_by_role("link", name="Call 3 repeats call 2").click()
+    expect(page.locator("#waterfall .flag")).to_have_count(3)
+    page.locator("#findings").get_by_role("link", name=f"{tool} of call 2").click()
+    expect(page.locator("#result")).to_have_text("the same")
+    page.get_by_role("link", name="guard would add a hint").click()
+    expect(page.locator("#pane")).to_contain_text("Nothing was changed.")

@@ -212,6 +212,62 @@ tests:
     promql_expr_test:
       - { eval_time: 11h30m, expr: 'count by (service_name) (ALERTS{alertname="GlassloopNegativeFeedbackRising", alertstate="firing"})', exp_samples: [{ labels: '{service_name="bad"}', value: 1 }] }
 
+  - name: a critical finding, by an agent or by the server
+    interval: 1m
+    input_series:
+      - { series: 'glassloop_findings{service_name="bad", gen_ai_agent_name="a", glassloop_finding_kind="stuck_loop", glassloop_finding_severity="critical"}', values: '_x5 1' }
+      - { series: 'glassloop_server_findings{service_name="spread", gen_ai_agent_name="a", glassloop_finding_kind="stuck_loop", glassloop_finding_severity="critical"}', values: '_x5 1x5' }
+      - { series: 'glassloop_findings{service_name="fine", gen_ai_agent_name="a", glassloop_finding_kind="bad_output", glassloop_finding_severity="warning"}', values: '1x10' }
+    alert_rule_test:
+      - { eval_time: 3m, alertname: GlassloopFinding, exp_alerts: [] }
+    promql_expr_test:
+      - { eval_time: 7m, expr: 'count by (service_name) (ALERTS{alertname="GlassloopFinding", alertstate="firing"})', exp_samples: [{ labels: '{service_name="bad"}', value: 1 }, { labels: '{service_name="spread"}', value: 1 }] }
+
+  - name: a milder finding becomes common
+    interval: 1m
+    input_series:
+      - { series: 'glassloop_findings{service_name="bad", gen_ai_agent_name="a", glassloop_finding_kind="bad_output", glassloop_finding_severity="warning"}', values: '_x5 5x10' }
+      - { series: 'gen_ai_invoke_agent_duration_seconds_count{service_name="bad", gen_ai_agent_name="a", glassloop_writer="1"}', values: '10x15' }
+      - { series: 'glassloop_findings{service_name="fine", gen_ai_agent_name="a", glassloop_finding_kind="bad_output", glassloop_finding_severity="warning"}', values: '0.5x15' }
+      - { series: 'gen_ai_invoke_agent_duration_seconds_count{service_name="fine", gen_ai_agent_name="a", glassloop_writer="1"}', values: '10x15' }
+      - { series: 'glassloop_findings{service_name="rare", gen_ai_agent_name="a", glassloop_finding_kind="bad_output", glassloop_finding_severity="warning"}', values: '0.1x15' }
+      - { series: 'gen_ai_invoke_agent_duration_seconds_count{service_name="rare", gen_ai_agent_name="a", glassloop_writer="1"}', values: '0.1x15' }
+    alert_rule_test:
+      - { eval_time: 3m, alertname: GlassloopFindingCommon, exp_alerts: [] }
+    promql_expr_test:
+      - { eval_time: 10m, expr: 'count by (service_name) (ALERTS{alertname="GlassloopFindingCommon", alertstate="firing"})', exp_samples: [{ labels: '{service_name="bad"}', value: 1 }] }
+
+  - name: a guard cuts a run short
+    interval: 1m
+    input_series:
+      - { series: 'glassloop_guard_actions{service_name="bad", gen_ai_agent_name="a", glassloop_guard_limit="max_tool_calls", glassloop_guard_action="stop", glassloop_guard_enforced="true"}', values: '_x5 1' }
+      - { series: 'glassloop_guard_actions{service_name="fine", gen_ai_agent_name="a", glassloop_guard_limit="max_tool_calls", glassloop_guard_action="stop", glassloop_guard_enforced="false"}', values: '1x10' }
+    alert_rule_test:
+      - { eval_time: 3m, alertname: GlassloopRunCutShort, exp_alerts: [] }
+    promql_expr_test:
+      - { eval_time: 7m, expr: 'count by (service_name) (ALERTS{alertname="GlassloopRunCutShort", alertstate="firing"})', exp_samples: [{ labels: '{service_name="bad"}', value: 1 }] }
+
+  - name: a budget is nearly spent, and then spent
+    interval: 1m
+    input_series:
+      - { series: 'glassloop_budget_used{service_name="bad", gen_ai_agent_name="a", glassloop_guard_limit="budgets.day"}', values: '_x5 0.85 _x4 1' }
+    alert_rule_test:
+      - { eval_time: 3m, alertname: GlassloopBudgetNearlySpent, exp_alerts: [] }
+      - { eval_time: 7m, alertname: GlassloopBudgetSpent, exp_alerts: [] }
+    promql_expr_test:
+      - { eval_time: 7m, expr: 'count by (service_name) (ALERTS{alertname="GlassloopBudgetNearlySpent", alertstate="firing"})', exp_samples: [{ labels: '{service_name="bad"}', value: 1 }] }
+      - { eval_time: 12m, expr: 'count by (service_name) (ALERTS{alertname="GlassloopBudgetSpent", alertstate="firing"})', exp_samples: [{ labels: '{service_name="bad"}', value: 1 }] }
+
+  - name: a budget cannot be checked
+    interval: 1m
+    input_series:
+      - { series: 'glassloop_guard_actions{service_name="bad", gen_ai_agent_name="a", glassloop_guard_limit="budgets.unreachable", glassloop_guard_action="alert"}', values: '_x5 1' }
+      - { series: 'glassloop_guard_actions{service_name="fine", gen_ai_agent_name="a", glassloop_guard_limit="budgets.day", glassloop_guard_action="alert"}', values: '1x10' }
+    alert_rule_test:
+      - { eval_time: 3m, alertname: GlassloopBudgetUnchecked, exp_alerts: [] }
+    promql_expr_test:
+      - { eval_time: 7m, expr: 'count by (service_name) (ALERTS{alertname="GlassloopBudgetUnchecked", alertstate="firing"})', exp_samples: [{ labels: '{service_name="bad"}', value: 1 }] }
+
   - name: tokens are wasted
     interval: 1m
     input_series:

@@ -94,6 +94,26 @@ class Telemetry:
         return sorted(newest.values(), key=lambda state: state["glassloop.run.start_time"])
 
     @property
+    def findings(self):
+        """The newest report of each, with its attributes under short names."""
+        reports = [event for event in self.events if event.name == "glassloop.finding"]
+        newest = {report["glassloop.finding.id"]: report for report in reports}
+        return [
+            SimpleNamespace(
+                run=report["glassloop.run.id"],
+                call=report["glassloop.call.number"],
+                **{key.split(".")[2]: value for key, value in report.attributes.items() if ".finding." in key},
+            )
+            for report in newest.values()
+        ]
+
+    @property
+    def guards(self):
+        """The action, the limit and whether it was enforced."""
+        keys = ("action", "limit", "enforced")
+        return [tuple(span[f"glassloop.guard.{key}"] for key in keys) for span in self.of_type("guard")]
+
+    @property
     def messages(self):
         return [event for event in self.events if event.name == "glassloop.message"]
 

@@ -2,9 +2,11 @@
 
 import json
 import pkgutil
+import tomllib
 from importlib import import_module
 
 import httpx2
+import msgspec
 
 from glassloop.core.records import Agent
 from glassloop.core.redaction import Redactor
@@ -25,6 +27,10 @@ def current_pipeline():
 
 def hook(module):
     pkgutil.resolve_name(f"glassloop.{HOOKS[module]}")(import_module(module), current_pipeline)
+
+
+def watching(toml, **options):
+    return Watch(msgspec.convert(tomllib.loads(toml), Settings), **options)
 
 
 class Watch:
@@ -104,3 +110,13 @@ def user(text):
 
 def result(text, index=0):
     return {"role": "tool", "tool_call_id": wire.call_id(index), "content": text}
+
+
+def play_tools(steps, answer="Done.", messages=None, **request):
+    """A run whose model asks for one tool at a time. Each step is a name, arguments and a result."""
+    messages = [user("Go")] if messages is None else messages
+    for name, arguments, text in steps:
+        chat(messages, wire.Turn(tools=[(name, arguments)]), **request)
+        messages.append(result(text if isinstance(text, str) else json.dumps(text)))
+    chat(messages, wire.Turn(answer), **request)
+    return messages

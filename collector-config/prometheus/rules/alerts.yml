@@ -48,7 +48,7 @@ groups:
 
       - alert: GlassloopThresholdsMissing
         expr: |
-          (count({__name__=~"glassloop:threshold:.+"}) or vector(0)) < 19
+          (count({__name__=~"glassloop:threshold:.+"}) or vector(0)) < 20
         for: 5m
         labels: { severity: warning }
         annotations:
@@ -168,8 +168,48 @@ groups:
           runs_url: 'http://127.0.0.1:3000/d/glassloop-runs?from={{ query "(time() - 3600) * 1000" | first | value | printf "%.0f" }}&to=now&var-sort=start&var-service={{ $labels.service_name | urlquery }}&var-agent={{ $labels.gen_ai_agent_name | urlquery }}&var-tool={{ $labels.gen_ai_tool_name | urlquery }}'
           runbook_url: 'http://127.0.0.1:4319/runbook#glasslooprunsretryingonetool'
 
+      - alert: GlassloopRunCutShort
+        expr: |
+          sum by (service_name, gen_ai_agent_name, glassloop_guard_limit) (
+            sum_over_time(glassloop_guard_actions{glassloop_guard_enforced="true", glassloop_guard_action!="hint", glassloop_guard_limit!~"budgets[.](run|user|day)"}[15m])
+          )
+        labels: { severity: warning }
+        annotations:
+          summary: 'A guard has cut a run of {{ $labels.service_name }} short: {{ $labels.glassloop_guard_limit }}.'
+          runs_url: 'http://127.0.0.1:3000/d/glassloop-runs?from={{ query "(time() - 3600) * 1000" | first | value | printf "%.0f" }}&to=now&var-service={{ $labels.service_name | urlquery }}&var-agent={{ $labels.gen_ai_agent_name | urlquery }}&var-sort=tool_calls'
+          runbook_url: 'http://127.0.0.1:4319/runbook#glassloopruncutshort'
+
   - name: glassloop-cost
     rules:
+      - alert: GlassloopBudgetNearlySpent
+        expr: |
+          max by (service_name, gen_ai_agent_name, glassloop_guard_limit) (max_over_time(glassloop_budget_used[15m])) > 0 < 1
+        labels: { severity: warning }
+        annotations:
+          summary: '{{ $labels.service_name }} has spent {{ $value | humanizePercentage }} of {{ $labels.glassloop_guard_limit }}.'
+          runs_url: 'http://127.0.0.1:3000/d/glassloop-runs?from={{ query "(time() - 3600) * 1000" | first | value | printf "%.0f" }}&to=now&var-service={{ $labels.service_name | urlquery }}&var-agent={{ $labels.gen_ai_agent_name | urlquery }}&var-sort=cost'
+          runbook_url: 'http://127.0.0.1:4319/runbook#glassloopbudgetnearlyspent'
+
+      - alert: GlassloopBudgetSpent
+        expr: |
+          max by (service_name, gen_ai_agent_name, glassloop_guard_limit) (max_over_time(glassloop_budget_used[15m])) >= 1
+        labels: { severity: critical }
+        annotations:
+          summary: '{{ $labels.service_name }} has reached {{ $labels.glassloop_guard_limit }}.'
+          runs_url: 'http://127.0.0.1:3000/d/glassloop-runs?from={{ query "(time() - 3600) * 1000" | first | value | printf "%.0f" }}&to=now&var-service={{ $labels.service_name | urlquery }}&var-agent={{ $labels.gen_ai_agent_name | urlquery }}&var-sort=cost'
+          runbook_url: 'http://127.0.0.1:4319/runbook#glassloopbudgetspent'
+
+      - alert: GlassloopBudgetUnchecked
+        expr: |
+          sum by (service_name, gen_ai_agent_name, glassloop_guard_limit) (
+            sum_over_time(glassloop_guard_actions{glassloop_guard_action="alert", glassloop_guard_limit=~"budgets[.](unreachable|unpriced)"}[15m])
+          )
+        labels: { severity: warning }
+        annotations:
+          summary: 'The budgets of {{ $labels.service_name }} cannot be kept exactly: {{ $labels.glassloop_guard_limit }}.'
+          runs_url: 'http://127.0.0.1:3000/d/glassloop-runs?from={{ query "(time() - 3600) * 1000" | first | value | printf "%.0f" }}&to=now&var-service={{ $labels.service_name | urlquery }}&var-agent={{ $labels.gen_ai_agent_name | urlquery }}&var-sort=start'
+          runbook_url: 'http://127.0.0.1:4319/runbook#glassloopbudgetunchecked'
+
       - record: glassloop:spend:1h
         expr: |
           sum by (service_name, gen_ai_agent_name) (sum_over_time(glassloop_cost[1h]))
@@ -234,7 +274,33 @@ groups:
 
   - name: glassloop-quality
     rules:
-      # glassloop does not send the metrics of this group yet. Until something does, they stay quiet.
+      - alert: GlassloopFinding
+        expr: |
+          sum by (service_name, gen_ai_agent_name, glassloop_finding_kind) (
+            sum_over_time(glassloop_findings{glassloop_finding_severity="critical"}[15m])
+            or glassloop_server_findings{glassloop_finding_severity="critical"}
+          )
+        labels: { severity: warning }
+        annotations:
+          summary: '{{ $labels.service_name }} has {{ $value | printf "%.0f" }} new findings of {{ $labels.glassloop_finding_kind }}.'
+          runs_url: 'http://127.0.0.1:3000/d/glassloop-runs?from={{ query "(time() - 3600) * 1000" | first | value | printf "%.0f" }}&to=now&var-service={{ $labels.service_name | urlquery }}&var-agent={{ $labels.gen_ai_agent_name | urlquery }}&var-sort=cost&var-finding={{ $labels.glassloop_finding_kind | urlquery }}'
+          runbook_url: 'http://127.0.0.1:4319/runbook#glassloopfinding'
+
+      - alert: GlassloopFindingCommon
+        expr: |
+          sum by (service_name, gen_ai_agent_name, glassloop_finding_kind) (
+            sum_over_time(glassloop_findings{glassloop_finding_severity="warning"}[15m])
+            or glassloop_server_findings{glassloop_finding_severity="warning"}
+          ) / ignoring (glassloop_finding_kind) group_left
+            (sum by (service_name, gen_ai_agent_name) (sum_over_time(gen_ai_invoke_agent_duration_seconds_count{glassloop_writer!=""}[15m])) >= scalar(glassloop:threshold:min_runs))
+            > scalar(glassloop:threshold:findings_per_run)
+        labels: { severity: warning }
+        annotations:
+          summary: '{{ $value | humanizePercentage }} of the runs of {{ $labels.service_name }} have the finding {{ $labels.glassloop_finding_kind }}.'
+          runs_url: 'http://127.0.0.1:3000/d/glassloop-runs?from={{ query "(time() - 3600) * 1000" | first | value | printf "%.0f" }}&to=now&var-service={{ $labels.service_name | urlquery }}&var-agent={{ $labels.gen_ai_agent_name | urlquery }}&var-sort=cost&var-finding={{ $labels.glassloop_finding_kind | urlquery }}'
+          runbook_url: 'http://127.0.0.1:4319/runbook#glassloopfindingcommon'
+
+      # glassloop does not send the metrics of the next two yet. Until something does, they stay quiet.
       - alert: GlassloopJudgeScoreLow
         expr: |
           sum by (service_name, gen_ai_agent_name) (sum_over_time(glassloop_judge_score_sum[1h]))

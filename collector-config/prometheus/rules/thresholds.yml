@@ -46,6 +46,8 @@ groups:
         expr: 1.5
 
       # Quality
+      - record: glassloop:threshold:findings_per_run
+        expr: 0.1
       - record: glassloop:threshold:judge_score
         expr: 3.5
       - record: glassloop:threshold:negative_feedback_multiple

@@ -1,8 +1,11 @@
 """What an agent can say about itself. All of it is optional, and harmless when glassloop is off."""
 
+from glassloop.api.detecting import detector
 from glassloop.api.runs import Run, current_run, run
 from glassloop.api.steps import step
+from glassloop.api.tool_options import ToolTimeout
 from glassloop.api.tools import tool
 from glassloop.runs.journal import Snapshot
+from glassloop.runs.trail import Finding
 
-__all__ = ["Run", "Snapshot", "current_run", "run", "step", "tool"]
+__all__ = ["Finding", "Run", "Snapshot", "ToolTimeout", "current_run", "detector", "run", "step", "tool"]

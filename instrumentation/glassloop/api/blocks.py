@@ -62,6 +62,9 @@ def name_of(function: Callable[..., Any]) -> str:
 def wrap(function: Function, make_work: MakeWork) -> Function:
     """The wrapper is the same kind of function, with the same signature, so frameworks read it as they did."""
 
+    if isinstance(function, staticmethod | classmethod):
+        return cast(Function, type(function)(wrap(function.__func__, make_work)))
+
     def plain(*arguments: Any, **options: Any) -> Any:
         if (work := make_work(arguments, options)) is None:
             return function(*arguments, **options)

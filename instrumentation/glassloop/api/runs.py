@@ -1,6 +1,7 @@
 import math
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, Self, overload
 
 from glassloop.api.blocks import Block, Function, pipeline_if_on
@@ -135,7 +136,7 @@ def run(
     goal: str = "",
 ) -> Any:
     """One run, as a `with` block or a decorator. Inside another run, it is a sub-agent of that one."""
-    if callable(name):
+    if callable(name) or isinstance(name, classmethod):
         return run()(name)
     if isinstance(tags, Mapping):
         tags = [f"{key}={value}" for key, value in tags.items()]
@@ -143,19 +144,40 @@ def run(
     version_text, user_id, conversation_id = ("" if x is None else str(x) for x in (version, user, conversation))
 
     def make_work(function_name: str) -> Work:
-        agent, outer = str(name or function_name), active_scope()
-        if outer and (outer.parent or outer.boundary.kind != "request"):
-            scope = outer.child("agent", agent)
-            scope.journal = Journal()
-            scope.boundary.matters = True
-        else:
-            labels = Labels(agent, version_text, user_id, conversation_id, all_tags)
-            scope = Scope.root(Boundary("declared", labels, matters=True))
-            if outer:
-                scope.boundary.header = outer.boundary.header
-        return _RunWork(scope, goal)
+        labels = Labels(str(name or function_name), version_text, user_id, conversation_id, all_tags)
+        return _RunWork(_scope_for(labels, active_scope()), goal)
 
     return Block(make_work, lambda work: Run(work.scope))
+
+
+def _scope_for(labels: Labels, outer: Scope | None) -> Scope:
+    if outer is None or _is_apart(labels, outer):
+        scope = Scope.root(Boundary("declared", labels, matters=True))
+        if outer:
+            scope.boundary.header = outer.boundary.header
+        return scope
+    boundary = outer.boundary
+    is_the_request = boundary.kind == "request" and outer.parent is None and not (boundary.run or boundary.matters)
+    boundary.matters = True
+    if is_the_request:
+        # It names the request's run, which goes on after the block if the response is streamed.
+        boundary.labels, scope = labels, outer.child("run", "")
+        scope.span_id = ""
+        return scope
+    own = boundary.labels
+    boundary.labels = replace(own, user=own.user or labels.user, conversation=own.conversation or labels.conversation)
+    scope = outer.child("agent", labels.agent)
+    scope.journal = Journal()
+    return scope
+
+
+def _is_apart(labels: Labels, outer: Scope) -> bool:
+    """A step or a chain is no run to be a sub-agent of, and nor is one that is for someone else."""
+    boundary = outer.boundary
+    if boundary.kind == "part" and not any(scope.kind == "tool" for scope in outer.outwards()):
+        return True
+    pairs = ((labels.user, boundary.labels.user), (labels.conversation, boundary.labels.conversation))
+    return any(ours and ours != theirs and (theirs or boundary.run) for ours, theirs in pairs)
 
 
 class _RunWork(Work):

@@ -15,12 +15,12 @@ def step(name: Function) -> Function: ...
 
 def step(name: str | Callable[..., Any] = "") -> Any:
     """A named step, as a `with` block or a decorator. Model calls and tools inside it go under it."""
-    if callable(name):
+    if callable(name) or isinstance(name, classmethod):
         return step()(name)
 
     def make_work(function_name: str) -> Work:
         work = Work.part(pipeline_if_on(), "step", str(name or function_name), active_scope())
-        work.scope.boundary.matters = True
+        work.scope.boundary.matters = work.scope.is_declared = True
         return work
 
     return Block(make_work, lambda work: Run(work.scope))

@@ -1,43 +1,58 @@
 import inspect
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, overload
+from functools import partial
+from typing import Any, Literal, TypedDict, Unpack, overload
 
 from glassloop.api.blocks import Function, name_of, pipeline_if_on, wrap
+from glassloop.api.tool_options import Options, with_options
 from glassloop.core.faults import contained
 from glassloop.pipeline.work import Work
-from glassloop.runs.scopes import active_scope
+
+
+class ToolOptions(TypedDict, total=False):
+    name: str
+    timeout: float | None
+    retries: int
+    errors: Literal["raise", "return"]
+    authoritative: bool | Callable[[Any], bool]
 
 
 @overload
-def tool(function: Function, /, *, name: str = "") -> Function: ...
+def tool(function: Function, /, **options: Unpack[ToolOptions]) -> Function: ...
 @overload
-def tool(function: str = "", /, *, name: str = "") -> Callable[[Function], Function]: ...
+def tool(function: str = "", /, **options: Unpack[ToolOptions]) -> Callable[[Function], Function]: ...
 
 
-def tool(function: Any = "", /, *, name: str = "") -> Any:
-    """Record each call of a function as a tool. `name` is what the model calls it, if that is not the function's."""
-    if not callable(function):
-        return lambda decorated: tool(decorated, name=name or function)
-    name = name or name_of(function)
+def tool(function: Any = "", /, **options: Any) -> Any:
+    """Record each call of a function as a tool. docs/api.md describes the options."""
+    if isinstance(function, str):
+        return partial(tool, **{"name": function} | options)
+    if isinstance(function, staticmethod | classmethod):
+        return type(function)(tool(function.__func__, **options))
+    name, chosen = options.pop("name", "") or name_of(function), Options(**options)
+    # A framework has made a tool of it already, and that is recorded as it is.
+    if not callable(function) or hasattr(function, "args_schema"):
+        if chosen != Options():
+            raise TypeError("for its options to apply, put @glassloop.tool under the framework's decorator")
+        return function
 
-    def make_work(arguments: tuple[Any, ...], options: dict[str, Any]) -> Work | None:
-        pipeline, parent = pipeline_if_on(), active_scope()
+    def make_work(arguments: tuple[Any, ...], named: dict[str, Any]) -> Work | None:
         with contained("recording a tool"):
-            named = _by_name(function, arguments, options) if pipeline else None
-            if work := Work.tool(pipeline, name, named, parent=parent):
-                work.scope.boundary.matters = True
-                return work
+            pipeline = pipeline_if_on()
+            work = Work.tool(pipeline, "decorator", name, _by_name(function, arguments, named) if pipeline else None)
+            work.scope.boundary.matters = True
+            return work
         return None
 
-    return wrap(function, make_work)
+    return wrap(with_options(function, name, chosen), make_work)
 
 
-def _by_name(function: Callable[..., Any], arguments: tuple[Any, ...], options: dict[str, Any]) -> dict[str, Any]:
+def _by_name(function: Callable[..., Any], arguments: tuple[Any, ...], named: dict[str, Any]) -> dict[str, Any]:
     """As the model would have written them: without `self`, and without defaults."""
     if arguments:
         with suppress(TypeError, ValueError):
             given = inspect.signature(function).bind_partial(*arguments).arguments
-            return {name: value for name, value in given.items() if name not in ("self", "cls")} | options
-        return {"arguments": arguments} | options
-    return options
+            return {name: value for name, value in given.items() if name not in ("self", "cls")} | named
+        return {"arguments": arguments} | named
+    return named

@@ -12,10 +12,11 @@ from glassloop.core.settings import home
 from glassloop.export.destination import LOOPBACK
 
 
-def http_get(url: str, query: dict[str, Any]) -> httpx2.Response:
+def http_request(url: str, query: dict[str, Any], method: str = "GET", body: Any = None) -> httpx2.Response:
     try:
         # A proxy cannot reach this machine's loopback.
-        return httpx2.get(url, params=query, timeout=120, trust_env=urlsplit(url).hostname not in LOOPBACK)
+        uses_proxy = urlsplit(url).hostname not in LOOPBACK
+        return httpx2.request(method, url, params=query, json=body, timeout=120, trust_env=uses_proxy)
     except (httpx2.HTTPError, httpx2.InvalidURL, ValueError) as error:
         raise CommandError(f"cannot reach {url.partition('/api/')[0]}: {error}") from None
 
@@ -25,8 +26,12 @@ class Api:
         self.url = os.environ.get("GLASSLOOP_SERVER", "").strip().rstrip("/") or ensure_server(home()).console
 
     def get(self, *path: str, **query: Any) -> httpx2.Response:
+        return self.send("GET", *path, **query)
+
+    def send(self, method: str, *path: str, body: Any = None, **query: Any) -> httpx2.Response:
         address = "/".join([self.url, "api", *(quote(part, safe="", errors="replace") for part in path)])
-        response = http_get(address, {key: value for key, value in query.items() if value is not None})
+        given = {key: value for key, value in query.items() if value is not None}
+        response = http_request(address, given, method, body)
         if "json" not in response.headers.get("content-type", ""):
             raise CommandError(f"{self.url} answered {response.status_code}, and not as a glassloop server would")
         if not response.is_success:

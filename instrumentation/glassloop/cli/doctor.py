@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
-from glassloop.cli.client import Api, http_get
+from glassloop.cli.client import Api, http_request
 from glassloop.cli.errors import CommandError
 from glassloop.cli.installation import install_command
 from glassloop.cli.local_server import ensure_server
@@ -119,7 +119,7 @@ def _store(probe: Probe) -> Finding:
 
 def _part(probe: Probe, name: str, url: str) -> Finding:
     if name in _HEALTH_PATHS:
-        status = http_get(url + _HEALTH_PATHS[name], {}).status_code
+        status = http_request(url + _HEALTH_PATHS[name], {}).status_code
         return ("ok", f"{url} is ready") if status == 200 else ("failed", f"{url} answered {status}")
     (probe.find_in_tempo if name == "tempo" else probe.find_in_prometheus)(url)
     return "ok", f"the probe was read back from {url}"

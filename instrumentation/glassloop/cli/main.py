@@ -10,7 +10,7 @@ from typer import Argument, Option
 
 from glassloop.cli.errors import CommandError
 from glassloop.core.display import printable
-from glassloop.core.settings import SettingsError, home
+from glassloop.core.settings import SettingsError, home, parse_fleet_settings, read_settings_file
 from glassloop.core.version import VERSION
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -46,12 +46,13 @@ def runs(
     limit: Annotated[
         int | None, Option("--limit", "-n", min=1, help="How many at most: 20, or 100,000 with --json.")
     ] = None,
-    status: Annotated[str | None, Option(help="running, completed, failed, cancelled or abandoned.")] = None,
+    status: Annotated[str | None, Option(help="running, completed, failed, cancelled, stopped or abandoned.")] = None,
     service: str | None = None,
     model: str | None = None,
     user: str | None = None,
     conversation: str | None = None,
     tag: str | None = None,
+    finding: Annotated[str | None, Option(help="A kind of finding, or `any`.")] = None,
     sort: Annotated[str, Option(help="start, duration, cost, tokens, calls or tool_calls.")] = "start",
     as_json: AsJson = False,
 ) -> None:
@@ -69,6 +70,7 @@ def runs(
         user=user,
         conversation=conversation,
         tag=tag,
+        finding=finding,
         sort=sort,
     )
     if as_json:
@@ -147,6 +149,56 @@ def cost(
         output.print_json(response.content)
     else:
         output.print_spenders(response.json(), by)
+
+
+@app.command()
+def findings(
+    kind: str | None = None,
+    service: str | None = None,
+    days: Annotated[int, Option(min=1, help="How far back to look.")] = 7,
+    limit: Limit = 20,
+    as_json: AsJson = False,
+) -> None:
+    """Group findings across runs, costliest first."""
+    from glassloop.cli import output
+    from glassloop.cli.client import Api
+
+    response = Api().get("findings", kind=kind, service=service, days=days, limit=limit)
+    if as_json:
+        output.print_json(response.content)
+    elif problems := response.json():
+        output.print_problems(problems)
+    else:
+        print("No findings.", file=sys.stderr)
+
+
+@app.command()
+def budgets(as_json: AsJson = False) -> None:
+    """Show what is spent of today's budgets."""
+    from glassloop.cli import output
+    from glassloop.cli.client import Api
+
+    response = Api().get("budgets")
+    if as_json:
+        output.print_json(response.content)
+    elif standings := response.json():
+        output.print_budgets(standings)
+    else:
+        print("No agent has drawn on a daily budget today.", file=sys.stderr)
+
+
+@app.command()
+def fleet(file: Annotated[Path | None, Argument(help="Settings to put in force.")] = None) -> None:
+    """Print or replace the settings that the server gives to the agents that follow it."""
+    from glassloop.cli.client import Api
+
+    if file is None:
+        print(printable(Api().get("settings").json()["toml"].replace("\r\n", "\n")), end="")
+        return
+    text = read_settings_file(file)
+    parse_fleet_settings(text, str(file))
+    Api().send("PUT", "settings", body={"toml": text})
+    print("glassloop: agents that follow the server take these up within ten seconds", file=sys.stderr)
 
 
 @app.command()

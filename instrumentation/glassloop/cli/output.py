@@ -15,7 +15,8 @@ from glassloop.core import display
 Json = dict[str, Any]
 
 _STATUS_STYLES = {"completed": "green", "running": "cyan", "failed": "red"}
-_NAME_STYLES = {"model": "blue", "tool": "green", "step": "bold", "agent": "bold magenta"}
+_NAME_STYLES = {"model": "blue", "tool": "green", "step": "bold", "agent": "bold magenta", "guard": "yellow"}
+_SEVERITY_STYLES = {"critical": "red", "warning": "yellow"}
 _LINE_STYLES = {"+": "green", "-": "red", "@": "dim"}
 # Piped output is not cut to a terminal's width.
 _PIPE_WIDTH = 240
@@ -75,7 +76,12 @@ def print_runs(runs: list[Json]) -> None:
             _text(f"{run['calls']}/{run['tool_calls']}"),
             _text(_cost(run)),
             _text(display.duration(run["duration"])),
-            Text.assemble(_text(f"{run['service']} ", "dim"), _text(run["input"][:120]), overflow="ellipsis"),
+            Text.assemble(
+                _text(f"{run['service']} ", "dim"),
+                *(_text(f"[{kind}] ", "yellow") for kind in run["findings"]),
+                _text(run["input"][:120]),
+                overflow="ellipsis",
+            ),
         ]
         for run in runs
     ]
@@ -92,6 +98,43 @@ def print_spenders(spenders: list[Json], grouping: str) -> None:
         for item in spenders
     ]
     _print_table(["cost", "runs", "calls", "tokens", grouping], rows, range(4))
+
+
+def _waste(item: Json) -> str:
+    return display.cost(item["wasted_cost"], int(item["unpriced"]))
+
+
+def _kind(finding: Json) -> Text:
+    return _text(finding["kind"], _SEVERITY_STYLES.get(finding["severity"], ""))
+
+
+def print_problems(problems: list[Json]) -> None:
+    rows = [
+        [
+            _text(_waste(item)),
+            _text(f"{item['runs']:,}"),
+            _kind(item),
+            _text(item["service"], "dim"),
+            _text(item["run_id"][:8]),
+            _text(item["message"]),
+        ]
+        for item in problems
+    ]
+    _print_table(["wasted", "runs", "kind", "service", "costliest", ""], rows, range(2))
+
+
+def print_budgets(standings: list[Json]) -> None:
+    rows = [
+        [
+            *(
+                _text("-" if item[key] is None else display.dollars(item[key]))
+                for key in ("spent", "reserved", "limit")
+            ),
+            _text(item["user"] or "(everyone)"),
+        ]
+        for item in standings
+    ]
+    _print_table(["spent", "leased", "limit", "user"], rows, range(3))
 
 
 def print_proposals(proposals: list[Json]) -> None:
@@ -137,6 +180,9 @@ def print_run(run: Json, console_url: str) -> None:
     if run["status"] in ("running", "abandoned") and run["activity"]:
         tree.add(_text(f"{'now' if run['status'] == 'running' else 'went silent while'} {run['activity']}", "yellow"))
     console.print(tree)
+    for finding in run["findings"]:
+        wasted = f" Wasted: {_waste(finding)}, {finding['wasted_tokens']:,} tokens." * bool(finding["wasted_tokens"])
+        console.print(Text.assemble(_kind(finding), display.printable(f": {finding['message']}"), (wasted, "dim")))
     if run["output"] and run["status"] == "completed":
         console.print(Text(display.printable(run["output"]), "italic"))
     console.print(Text(display.printable(f"{console_url}/runs/{run['id']}"), "dim"), soft_wrap=True)
@@ -153,6 +199,7 @@ def _add_nodes(tree: Tree, nodes: list[Json]) -> None:
         if node["error_type"] and (node["type"] != "step" or node["summary"]):
             label.append_text(_text(f" failed: {node['error_type']}", "red"))
         label.append_text(_text("  " + " · ".join(figures + node["notes"]), "dim"))
+        label.append_text(_text("".join(f" [{kind}]" for kind in node["findings"]), "yellow"))
         details = [node["arguments"]] if node["arguments"] else []
         if node["summary"] and (node["type"] == "tool" or node["error_type"]):
             details.append(f"→ {node['summary']}")

@@ -10,7 +10,7 @@ from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsSer
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from glassloop.cli.client import Api, http_get
+from glassloop.cli.client import Api, http_request
 from glassloop.cli.errors import CommandError
 from glassloop.core import names
 from glassloop.core.ids import new_id
@@ -78,7 +78,7 @@ class Probe:
 
 
 def _ask(url: str, **query: str) -> httpx2.Response:
-    response = http_get(url, query)
+    response = http_request(url, query)
     if not response.is_success and response.status_code != httpx2.codes.NOT_FOUND:
         raise CommandError(f"{host_of(url)} answered {response.status_code}")
     return response

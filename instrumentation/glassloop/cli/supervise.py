@@ -23,9 +23,13 @@ _POLL_SECONDS = 0.25
 
 def run_command(command: list[str]) -> int:
     # Bad settings stop us here. Inside the agent they could only be worked around.
-    load_settings()
+    settings = load_settings()
     content_mode()
     destination = find_destination()
+    if settings.budgets.needs_server() and not os.environ.get("GLASSLOOP_SERVER"):
+        from glassloop.cli.local_server import ensure_server
+
+        ensure_server(home())
     with tempfile.TemporaryDirectory(prefix="glassloop-", ignore_cleanup_errors=True) as name:
         directory = Path(name)
         child = _start(command, os.environ | environment_for_children() | {DIRECTORY_VARIABLE: name})
@@ -103,14 +107,20 @@ def _last_line(tally: Tally, destination: Destination) -> str:
     ]
     if failed := counts.get("failed_calls"):
         figures.append(f"{display.plural(failed, 'call')} failed")
+    findings = {name.partition(" ")[2]: count for name, count in counts.items() if name.startswith("finding ")}
+    if findings:
+        figures.append(f"{display.plural(sum(findings.values()), 'finding')} ({', '.join(findings)})")
+    if limits := [name.partition(" ")[2] for name in counts if name.startswith("guard ")]:
+        figures.append(f"cut short by {' and '.join(limits)}")
+    run_id = tally.troubled_run or tally.last_run
     if losses := counts.get("losses"):
         figures.append(f"{display.plural(losses, 'piece')} of telemetry lost")
     if destination.kind == "recorded":
         server = recorded_server(home())
-        where = f"See: glassloop show {tally.last_run[:8]}"
-        where += f" or {server.console}/runs/{tally.last_run}" if server else ""
+        where = f"See: glassloop show {run_id[:8]}"
+        where += f" or {server.console}/runs/{run_id}" if server else ""
     else:
-        where = f"See run {tally.last_run} at {destination.hosts()}"
+        where = f"See run {run_id} at {destination.hosts()}"
         if not destination.takes_content and content_mode() == "DEFAULT":
             where += f" ({destination.content_notice()})"
     return f"{', '.join(figures)}. {where}"

@@ -31,6 +31,7 @@ class Request(Struct, frozen=True, kw_only=True):
     # Keyed by the conventions' names, less the `gen_ai.request.` prefix.
     parameters: dict[str, Any]
     output_type: str = ""
+    output_schema: Any = None
     service_tier: str = ""
     # Who the agent told the provider that its user is.
     user: str = ""

@@ -40,6 +40,8 @@ class ToolDefinition(Struct, frozen=True, tag="tool_definition"):
     name: str
     description: str = ""
     parameters: Any = None
+    # Defined by the provider, and not by the request.
+    is_built_in: bool = False
 
 
 class Opaque(Struct, frozen=True, tag="opaque"):

@@ -7,7 +7,7 @@ from typing import Any
 # Chinese and Japanese have no spaces, so each character counts as a word.
 _WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W_\u3040-\u30ff\u3400-\u9fff]+")
 _ESCAPE = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|[nrt])")
-_FILLERS = frozenset(
+FILLERS = frozenset(
     re.findall(
         r"\w+", "a an and are as at be for has have he her his i in is it me my of on or she the their to user was"
     )
@@ -43,7 +43,7 @@ class Probe:
         words = flat(text[:20_000]).split()
         self._is_short = len(words) <= _SHORT
         if self._is_short:
-            pieces = [word for word in words if word not in _FILLERS] or words
+            pieces = [word for word in words if word not in FILLERS] or words
         else:
             last = len(words) - _PHRASE
             starts = sorted({0, _PHRASE, *(last * n // _PROBES for n in range(_PROBES + 1))})

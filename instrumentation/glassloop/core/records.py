@@ -10,13 +10,14 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from glassloop.core.calls import Attempt, Endpoint, Outcome
+from glassloop.core.detector_settings import DetectorSettings
 from glassloop.core.ledger import Ledger
 from glassloop.core.prices import Bill
 
 # Stands on both sides of a blob's number in a message's body.
 BLOB_MARK = "\x01"
 
-RunStatus = Literal["running", "completed", "failed", "cancelled"]
+RunStatus = Literal["running", "completed", "failed", "cancelled", "stopped"]
 ToolOutcome = Literal["ok", "error", "cancelled", "unanswered"]
 
 
@@ -78,6 +79,7 @@ class CallRecord(SpanRecord, frozen=True, kw_only=True):
     follows: Link | None
     cause_span_id: str
     twin: Twin | None
+    edited: bool
     attempts: tuple[Attempt, ...]
     outcome: Outcome
     response_id: str
@@ -139,6 +141,18 @@ class WorkRecord(SpanRecord, frozen=True, kw_only=True):
     error: int | None = None
 
 
+class GuardRecord(SpanRecord, frozen=True, kw_only=True):
+    """What a guard or a budget did, or would have done."""
+
+    action: str
+    limit: str
+    reason: str
+    enforced: bool
+    used: float | None
+    cause_span_id: str
+    model: str
+
+
 class HttpRecord(SpanRecord, frozen=True, kw_only=True):
     """A tool's own HTTP request, as opentelemetry-instrumentation-httpx described it."""
 
@@ -153,6 +167,7 @@ class RunRecord(SpanRecord, frozen=True, kw_only=True):
     status: RunStatus
     model: str
     closed_before: bool
+    detectors: DetectorSettings
     ledger: Ledger
 
 
@@ -216,6 +231,50 @@ class MessageRecord(Struct, frozen=True, kw_only=True):
     body: str
 
 
+class Waste(Struct, frozen=True):
+    """Shares of some calls. Like a bill, it is priced on the export thread."""
+
+    shares: tuple[tuple[Bill, float], ...]
+    only_input: bool = False
+
+    @property
+    def input_tokens(self) -> int:
+        return round(sum((bill.usage.input or 0) * share for bill, share in self.shares))
+
+    @property
+    def tokens(self) -> int:
+        output = 0 if self.only_input else sum((bill.usage.output or 0) * share for bill, share in self.shares)
+        return self.input_tokens + round(output)
+
+    @property
+    def cost(self) -> float:
+        costs = ((bill.cost, share) for bill, share in self.shares)
+        return float(sum((cost.total - cost.output * self.only_input) * share for cost, share in costs if cost))
+
+    @property
+    def is_unpriced(self) -> bool:
+        return any(bill.cost is None for bill, _ in self.shares)
+
+
+class FindingRecord(Struct, frozen=True, kw_only=True):
+    """A finding as it stands. The one with the highest sequence number is true."""
+
+    run: RunIdentity
+    id: str
+    sequence: int
+    time: int
+    kind: str
+    severity: str
+    message: str
+    subject: str
+    call: int
+    evidence: tuple[str, ...]
+    model: str
+    waste: Waste
+    # As last reported, so that metrics count each token once.
+    waste_before: Waste
+
+
 class LossRecord(Struct, frozen=True):
     id: str
     time: int
@@ -230,7 +289,7 @@ class CrashRecord(Struct, frozen=True):
     error_type: str
 
 
-EventRecord = RunState | PendingCall | PendingWork | MessageRecord | LossRecord
+EventRecord = RunState | PendingCall | PendingWork | MessageRecord | FindingRecord | LossRecord
 Record = SpanRecord | EventRecord | CrashRecord
 
 # Takes a record for export without blocking. False if it had to be dropped.

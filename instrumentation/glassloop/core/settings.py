@@ -4,15 +4,21 @@ import os
 import re
 import tomllib
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import Meta
+
+from glassloop.core.detector_settings import DetectorSettings
+from glassloop.core.policy_settings import BudgetSettings, GuardSettings
+from glassloop.core.section import Dollars, Seconds, Section
+from glassloop.core.settings_errors import explain
 
 CONTENT_VARIABLE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 
-Dollars = Annotated[float, Meta(ge=0, le=1e9)]
-Seconds = Annotated[float, Meta(gt=0, le=86_400)]
+# Sections that a running process takes up again, and that a server may set for its fleet.
+RELOADED = ("prices", "detectors", "guards", "budgets")
+
 ContentMode = Literal["DEFAULT", "NO_CONTENT", "SPAN_ONLY", "EVENT_ONLY", "SPAN_AND_EVENT"]
 _CONTENT_MODES: dict[str, ContentMode] = {
     "": "DEFAULT",
@@ -27,10 +33,6 @@ _CONTENT_MODES: dict[str, ContentMode] = {
 
 
 class SettingsError(Exception):
-    pass
-
-
-class Section(Struct, frozen=True, forbid_unknown_fields=True):
     pass
 
 
@@ -92,6 +94,10 @@ class ExportSettings(Section, frozen=True):
     spool_megabytes: Annotated[float, Meta(gt=0, le=1e6)] = 256.0
 
 
+class FleetSettings(Section, frozen=True):
+    follow: bool = False
+
+
 class Settings(Section, frozen=True):
     prices: dict[str, ModelPrices] = {}
     tools: ToolSettings = ToolSettings()
@@ -99,6 +105,10 @@ class Settings(Section, frozen=True):
     identity: IdentitySettings = IdentitySettings()
     runs: RunSettings = RunSettings()
     export: ExportSettings = ExportSettings()
+    detectors: DetectorSettings = DetectorSettings()
+    guards: GuardSettings = GuardSettings()
+    budgets: BudgetSettings = BudgetSettings()
+    fleet: FleetSettings = FleetSettings()
 
 
 def home() -> Path:
@@ -114,20 +124,63 @@ def settings_path() -> Path | None:
     return default.absolute() if default.exists() else None
 
 
-def load_settings() -> Settings:
-    path = settings_path()
+def fleet_path() -> Path:
+    """A copy of the settings that the server last gave."""
+    return home() / "fleet.toml"
+
+
+def load_settings(path: Path | None = None) -> Settings:
+    path = path or settings_path()
     if path is None:
         return Settings()
+    own = parse_settings(read_settings_file(path), str(path))
+    if not (_convert(own).fleet.follow and fleet_path().exists()):
+        return _convert(own)
     try:
-        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-        _check_prices(document.get("prices"))
-        return msgspec.convert(document, Settings, strict=False)
+        return _convert(_merged(own, parse_fleet_settings(read_settings_file(fleet_path()), str(fleet_path()))))
+    except msgspec.ValidationError as error:
+        raise SettingsError(f"{path} with the fleet's settings: {error}") from None
+
+
+def read_settings_file(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise SettingsError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise SettingsError(f"{path} is not UTF-8 text; save it as UTF-8") from None
-    except (tomllib.TOMLDecodeError, msgspec.ValidationError) as error:
-        raise SettingsError(f"{path}: {error}") from None
+
+
+def parse_settings(text: str, source: str) -> dict[str, Any]:
+    """The document, once it is known to be valid."""
+    try:
+        document = tomllib.loads(text)
+        _convert(document)
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise SettingsError(f"{source}: {error}") from None
+    except msgspec.ValidationError as error:
+        raise SettingsError(f"{source}, {explain(error, text, _convert, Settings())}") from None
+    return document
+
+
+def parse_fleet_settings(text: str, source: str) -> dict[str, Any]:
+    """A server may neither name code for its agents to run, nor change what they keep private."""
+    document = parse_settings(text, source)
+    refused = [*sorted(document.keys() - RELOADED), *["detectors.custom"] * ("custom" in document.get("detectors", ()))]
+    if refused:
+        raise SettingsError(f"{source}: {refused[0]} cannot be set for a fleet, only {', '.join(RELOADED)}")
+    return document
+
+
+def _merged(own: Any, fleet: Any) -> Any:
+    if not (isinstance(own, dict) and isinstance(fleet, dict)):
+        return fleet
+    return own | {key: _merged(own.get(key), value) for key, value in fleet.items()}
+
+
+def _convert(document: dict[str, Any]) -> Settings:
+    _check_prices(document.get("prices"))
+    return msgspec.convert(document, Settings, strict=False)
 
 
 def _check_prices(prices: object) -> None:
@@ -136,7 +189,7 @@ def _check_prices(prices: object) -> None:
         try:
             msgspec.convert(price, ModelPrices, strict=False)
         except msgspec.ValidationError as error:
-            hint = "; a name with a dot in it needs quotes" if "unknown field" in str(error) else ""
+            hint = "; a name with a dot in it needs quotes" if re.search(r"unknown field `\d", str(error)) else ""
             raise msgspec.ValidationError(f"the prices of {model!r}: {error}{hint}") from None
 
 

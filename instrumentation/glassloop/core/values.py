@@ -29,7 +29,9 @@ def capture(value: Any) -> Captured:
 
     def convert(item: Any) -> Any:
         if hasattr(type(item), "__pydantic_serializer__"):
-            return {name: field for name, field in vars(item).items() if not name.startswith("_")}
+            fields = getattr(type(item), "__pydantic_fields__", {})
+            hidden = {name for name, field in fields.items() if field.exclude}
+            return {name: part for name, part in vars(item).items() if not name.startswith("_") and name not in hidden}
         for plain in (str, float, int):
             if isinstance(item, plain):
                 return plain(item)

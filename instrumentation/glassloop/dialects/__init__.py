@@ -16,6 +16,7 @@ from glassloop.dialects import (
     openai_embeddings,
     openai_responses,
 )
+from glassloop.dialects.streams import Written
 
 
 class Dialect(Protocol):
@@ -37,7 +38,24 @@ class Dialect(Protocol):
         """Assemble the reply from the events that arrived, which may not be all of them."""
 
 
-_ALL: tuple[Dialect, ...] = (openai_chat, openai_responses, anthropic, openai_embeddings, gemini, bedrock, ollama)
+class ChatDialect(Dialect, Protocol):
+    """One that can be steered. `body` is a decoded request, and is changed in place."""
+
+    # For a stored request, whose own path is not kept.
+    USUAL_PATH: str
+
+    def insert_message(self, body: Object, from_end: int, text: str) -> None:
+        """Put in a message from the user, with `from_end` messages after it."""
+
+    def allow_only(self, body: Object, tool: str | None) -> None:
+        """Demand this tool, or with None forbid all. The list of tools stays."""
+
+    def write_reply(self, request: Request, path: str, text: str) -> Written: ...
+
+
+_CHAT: tuple[ChatDialect, ...] = (openai_chat, openai_responses, anthropic, gemini, bedrock, ollama)
+_ALL: tuple[Dialect, ...] = (*_CHAT, openai_embeddings)
+CHAT_DIALECTS = {dialect.NAME: dialect for dialect in _CHAT}
 DIALECTS = {dialect.NAME: dialect for dialect in _ALL}
 
 

@@ -4,13 +4,15 @@ import re
 from typing import Any
 
 from glassloop.core.calls import Reply, Request, Usage
+from glassloop.core.ids import new_id
 from glassloop.core.jsonio import Encoded, Object, array, as_text, count, loads_or_text, obj, objects, string
 from glassloop.core.messages import Message, Part, ToolCall, ToolResult
 from glassloop.dialects import common
-from glassloop.dialects.streams import decode_events
+from glassloop.dialects.streams import Written, decode_events
 
 NAME = "anthropic.messages"
 PROVIDER = "anthropic"
+USUAL_PATH = "/v1/messages"
 
 _MODEL_IN_PATH = re.compile(
     r"/anthropic/models/(.+):(?:rawPredict|streamRawPredict)$|/model/(.+)/invoke(?:-with-response-stream)?$"
@@ -36,6 +38,7 @@ def read_request(path: str, fields: dict[str, Encoded]) -> Request | None:
         history=body.history,
         parameters=common.read_parameters(body.values, string(output.get("effort"))),
         output_type=common.output_type(output.get("format") or body.values.get("output_format")),
+        output_schema=common.output_schema(output.get("format") or body.values.get("output_format")),
         user=body.user(),
         forces_tool=body.forces_tool(),
     )
@@ -133,3 +136,32 @@ def _apply_delta(block: Object, delta: Object) -> None:
             block["citations"] = [*array(block.get("citations")), piece]
         elif key != "type" and isinstance(piece, str):
             block[key] = string(block.get(key)) + piece
+
+
+def insert_message(body: Object, from_end: int, text: str) -> None:
+    common.insert(body["messages"], from_end, {"role": "user", "content": text})
+
+
+def allow_only(body: Object, tool: str | None) -> None:
+    body["tool_choice"] = {"type": "tool", "name": tool} if tool else {"type": "none"}
+
+
+def write_reply(request: Request, path: str, text: str) -> Written:
+    usage, ending = {"input_tokens": 0, "output_tokens": 0}, {"stop_reason": "end_turn", "stop_sequence": None}
+    head = {
+        "id": f"msg_glassloop{new_id()}",
+        "type": "message",
+        "role": "assistant",
+        "model": request.model,
+        "usage": usage,
+    }
+    if not request.streamed:
+        return head | ending | {"content": [{"type": "text", "text": text}]}
+    return "aws_chunks" if path.endswith("-stream") else "sse", [
+        {"type": "message_start", "message": head | {"content": []}},
+        {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}},
+        {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": text}},
+        {"type": "content_block_stop", "index": 0},
+        {"type": "message_delta", "delta": ending, "usage": usage},
+        {"type": "message_stop"},
+    ]

@@ -7,10 +7,11 @@ from glassloop.core.calls import Reply, Request, Usage
 from glassloop.core.jsonio import Encoded, Object, as_text, count, loads_or_text, obj, objects, string
 from glassloop.core.messages import Message, Opaque, Part, Reasoning, Text, ToolCall, ToolDefinition, ToolResult
 from glassloop.dialects import common
-from glassloop.dialects.streams import decode_events
+from glassloop.dialects.streams import Written, decode_events
 
 NAME = "bedrock.converse"
 PROVIDER = "aws.bedrock"
+USUAL_PATH = "/model/{model}/converse"
 
 _PATH = re.compile(r"/model/(.+)/converse(-stream)?$")
 
@@ -24,6 +25,8 @@ def read_request(path: str, fields: dict[str, Encoded]) -> Request | None:
     if named is None:
         return None
     body = common.Body(fields, "messages", ["system"], tool_slots=["toolConfig"])
+    text_format = obj(obj(body.values.get("outputConfig")).get("textFormat"))
+    structure = obj(text_format.get("structure"))
     return Request(
         dialect=NAME,
         operation="chat",
@@ -32,7 +35,8 @@ def read_request(path: str, fields: dict[str, Encoded]) -> Request | None:
         setup=body.setup,
         history=body.history,
         parameters=common.read_parameters(obj(body.values.get("inferenceConfig"))),
-        output_type=common.output_type(obj(body.values.get("outputConfig")).get("textFormat")),
+        output_type=common.output_type(text_format),
+        output_schema=loads_or_text(string(common.output_schema({"json_schema": structure.get("jsonSchema")}))),
     )
 
 
@@ -128,3 +132,27 @@ def _concatenate(whole: Object, delta: Object) -> None:
             _concatenate(whole[key], piece)
         else:
             whole[key] = string(whole.get(key)) + piece if isinstance(piece, str) else piece
+
+
+def insert_message(body: Object, from_end: int, text: str) -> None:
+    """Roles must take turns, so the text goes at the end of the user's message."""
+    body["messages"][-from_end - 1]["content"].append({"text": text})
+
+
+def allow_only(body: Object, tool: str | None) -> None:
+    """Converse has no way to forbid tools. It can only stop demanding one."""
+    body["toolConfig"]["toolChoice"] = {"tool": {"name": tool}} if tool else {"auto": {}}
+
+
+def write_reply(request: Request, path: str, text: str) -> Written:
+    figures = {"usage": {"inputTokens": 0, "outputTokens": 0, "totalTokens": 0}, "metrics": {"latencyMs": 0}}
+    if not request.streamed:
+        message = {"role": "assistant", "content": [{"text": text}]}
+        return {"output": {"message": message}, "stopReason": "end_turn", **figures}
+    return "aws", [
+        {"messageStart": {"role": "assistant"}},
+        {"contentBlockDelta": {"contentBlockIndex": 0, "delta": {"text": text}}},
+        {"contentBlockStop": {"contentBlockIndex": 0}},
+        {"messageStop": {"stopReason": "end_turn"}},
+        {"metadata": figures},
+    ]

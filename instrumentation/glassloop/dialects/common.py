@@ -89,6 +89,14 @@ def output_type(response_format: Any) -> str:
     return "json" if kind.startswith("json") else "text" if kind == "text" else ""
 
 
+def output_schema(response_format: Any) -> Any:
+    return obj(obj(response_format).get("json_schema") or response_format).get("schema")
+
+
+def insert(items: list[Any], from_end: int, item: Object) -> None:
+    items.insert(max(len(items) - from_end, 0), item)
+
+
 def content_parts(content: Any) -> list[Part]:
     """Content that is a string, or a list of typed blocks."""
     if not isinstance(content, list):
@@ -121,7 +129,8 @@ def tool_definitions(tools: Any) -> Message:
         kind = string(tool.get("type"))
         spec = obj(tool.get(kind)) or tool
         schema = spec.get("parameters", spec.get("input_schema"))
-        definitions.append(ToolDefinition(string(spec.get("name")) or kind, string(spec.get("description")), schema))
+        name, is_built_in = string(spec.get("name")) or kind, kind not in ("", "function", "custom")
+        definitions.append(ToolDefinition(name, string(spec.get("description")), schema, is_built_in))
     return Message("tools", tuple(definitions))
 
 

@@ -10,10 +10,11 @@ from glassloop.core.calls import Failure, Reply, Request, Usage
 from glassloop.core.jsonio import Encoded, Object, array, as_text, count, obj, objects, string
 from glassloop.core.messages import Message, Opaque, Part, Reasoning, Text, ToolCall, ToolDefinition, ToolResult
 from glassloop.dialects import common
-from glassloop.dialects.streams import decode_events
+from glassloop.dialects.streams import Written, decode_events
 
 NAME = "gemini"
 PROVIDER = "gcp.gemini"
+USUAL_PATH = "/v1beta/models/{model}:generateContent"
 
 _PATH = re.compile(r"/([^/:]+):(generateContent|streamGenerateContent)$")
 _FINISH_REASONS = {1: "STOP", 2: "MAX_TOKENS", 3: "SAFETY", 4: "RECITATION", 5: "OTHER"}
@@ -48,6 +49,7 @@ def read_request(path: str, fields: dict[str, Encoded]) -> Request | None:
         history=body.history,
         parameters=common.read_parameters(config, level),
         output_type="json" if config.get("responseMimeType") == "application/json" else "",
+        output_schema=config.get("responseJsonSchema", config.get("responseSchema")),
         forces_tool=calling.get("mode") in _FORCED and len(array(calling.get("allowedFunctionNames"))) == 1,
     )
 
@@ -72,7 +74,7 @@ def _definitions(tool: Object) -> list[ToolDefinition]:
             )
             for item in functions
         ),
-        *(ToolDefinition(built_in) for built_in in tool),
+        *(ToolDefinition(built_in, is_built_in=True) for built_in in tool),
     ]
 
 
@@ -155,3 +157,18 @@ def _append(parts: list[Object], part: Object) -> None:
         last["text"] = string(last["text"]) + string(part["text"])
     else:
         parts.append(part)
+
+
+def insert_message(body: Object, from_end: int, text: str) -> None:
+    common.insert(body["contents"], from_end, {"role": "user", "parts": [{"text": text}]})
+
+
+def allow_only(body: Object, tool: str | None) -> None:
+    calling = {"mode": "ANY", "allowedFunctionNames": [tool]} if tool else {"mode": "NONE"}
+    body["toolConfig"] = _camel(body.pop("tool_config", body.get("toolConfig"))) | {"functionCallingConfig": calling}
+
+
+def write_reply(request: Request, path: str, text: str) -> Written:
+    candidate = {"content": {"role": "model", "parts": [{"text": text}]}, "finishReason": "STOP"}
+    whole = {"candidates": [candidate], "modelVersion": request.model, "usageMetadata": {"totalTokenCount": 0}}
+    return ("sse", [whole]) if request.streamed else whole

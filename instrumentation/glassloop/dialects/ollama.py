@@ -6,10 +6,11 @@ from glassloop.core.calls import Reply, Request, Usage
 from glassloop.core.jsonio import Encoded, Object, array, count, obj, string
 from glassloop.core.messages import Message, Opaque, Reasoning
 from glassloop.dialects import common, openai_chat
-from glassloop.dialects.streams import decode_events
+from glassloop.dialects.streams import Written, decode_events
 
 NAME = "ollama"
 PROVIDER = "ollama"
+USUAL_PATH = "/api/chat"
 
 
 def serves(path: str) -> bool:
@@ -30,6 +31,7 @@ def read_request(path: str, fields: dict[str, Encoded]) -> Request | None:
         history=body.history,
         parameters=common.read_parameters(obj(body.values.get("options")), string(body.values.get("think"))),
         output_type="json" if body.values.get("format") else "",
+        output_schema=body.values.get("format"),
     )
 
 
@@ -74,3 +76,27 @@ def _joined(whole: Object, piece: Object) -> Object:
     if "tool_calls" in whole:
         joined["tool_calls"] = array(whole["tool_calls"]) + array(piece.get("tool_calls"))
     return joined
+
+
+def insert_message(body: Object, from_end: int, text: str) -> None:
+    if "messages" in body:
+        openai_chat.insert_message(body, from_end, text)
+    else:
+        body["prompt"] = f"{string(body.get('prompt'))}\n\n{text}"
+
+
+def allow_only(body: Object, tool: str | None) -> None:
+    """Ollama has no way to say this."""
+
+
+def write_reply(request: Request, path: str, text: str) -> Written:
+    said = {"message": {"role": "assistant", "content": text}} if request.operation == "chat" else {"response": text}
+    whole = {
+        "model": request.model,
+        **said,
+        "done": True,
+        "done_reason": "stop",
+        "prompt_eval_count": 0,
+        "eval_count": 0,
+    }
+    return ("ndjson", [whole]) if request.streamed else whole

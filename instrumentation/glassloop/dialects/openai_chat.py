@@ -7,13 +7,15 @@ from msgspec import Struct
 from msgspec.json import Decoder
 
 from glassloop.core.calls import Reply, Request, Usage
+from glassloop.core.ids import new_id
 from glassloop.core.jsonio import Encoded, Object, as_text, count, obj, objects, string
 from glassloop.core.messages import Message, Opaque, Part, Reasoning, Refusal, ToolCall, ToolResult
 from glassloop.dialects import common
-from glassloop.dialects.streams import decode_events
+from glassloop.dialects.streams import Written, decode_events
 
 NAME = "openai.chat"
 PROVIDER = "openai"
+USUAL_PATH = "/v1/chat/completions"
 
 # A stream sends these in pieces. Any other string is repeated whole.
 _STREAMED_TEXT = frozenset(
@@ -49,6 +51,7 @@ def read_request(path: str, fields: dict[str, Encoded]) -> Request | None:
         history=body.history,
         parameters=common.read_parameters(body.values, string(body.values.get("reasoning_effort"))),
         output_type=common.output_type(body.values.get("response_format")),
+        output_schema=common.output_schema(body.values.get("response_format")),
         service_tier=string(body.values.get("service_tier")),
         user=body.user(),
         forces_tool=body.forces_tool(),
@@ -234,3 +237,23 @@ def _continues(item: Object, piece: Object) -> bool:
     if starts_call and piece.get("id") and item.get("id"):
         return bool(piece["id"] == item["id"])
     return not (starts_call and piece.get("index") is None)
+
+
+def insert_message(body: Object, from_end: int, text: str) -> None:
+    common.insert(body["messages"], from_end, {"role": "user", "content": text})
+
+
+def allow_only(body: Object, tool: str | None) -> None:
+    if "tools" in body:
+        body["tool_choice"] = {"type": "function", "function": {"name": tool}} if tool else "none"
+    else:
+        body["function_call"] = {"name": tool} if tool else "none"
+
+
+def write_reply(request: Request, path: str, text: str) -> Written:
+    usage = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
+    head = {"id": f"glassloop-{new_id()}", "created": 0, "model": request.model, "usage": usage}
+    message, choice = {"role": "assistant", "content": text}, {"index": 0, "finish_reason": "stop"}
+    if request.streamed:
+        return "sse", [head | {"object": "chat.completion.chunk", "choices": [choice | {"delta": message}]}, "[DONE]"]
+    return head | {"object": "chat.completion", "choices": [choice | {"message": message}]}

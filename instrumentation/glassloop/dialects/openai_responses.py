@@ -3,13 +3,15 @@
 from typing import Any
 
 from glassloop.core.calls import Reply, Request, Usage
+from glassloop.core.ids import new_id
 from glassloop.core.jsonio import Encoded, Object, as_text, count, obj, objects, string
 from glassloop.core.messages import Message, Opaque, Reasoning, ToolCall, ToolResult
 from glassloop.dialects import common
-from glassloop.dialects.streams import decode_events
+from glassloop.dialects.streams import Written, decode_events
 
 NAME = "openai.responses"
 PROVIDER = "openai"
+USUAL_PATH = "/v1/responses"
 
 # Tools that the provider defines and the client runs.
 _CLIENT_CALLS = (
@@ -43,6 +45,7 @@ def read_request(path: str, fields: dict[str, Encoded]) -> Request | None:
         history=body.history,
         parameters=common.read_parameters(body.values, string(obj(values.get("reasoning")).get("effort"))),
         output_type=common.output_type(obj(values.get("text")).get("format")),
+        output_schema=common.output_schema(obj(values.get("text")).get("format")),
         service_tier=string(values.get("service_tier")),
         user=body.user(),
         forces_tool=body.forces_tool(),
@@ -178,3 +181,41 @@ def _last_block(item: Object, key: str, block_type: str) -> Object:
     if not blocks or blocks[-1].get("type") != block_type:
         blocks.append({"type": block_type})
     return blocks[-1]
+
+
+def insert_message(body: Object, from_end: int, text: str) -> None:
+    if not isinstance(given := body.get("input"), list):
+        body["input"] = [{"role": "user", "content": given}] if given else []
+    common.insert(body["input"], from_end, {"role": "user", "content": text})
+
+
+def allow_only(body: Object, tool: str | None) -> None:
+    body["tool_choice"] = {"type": "function", "name": tool} if tool else "none"
+
+
+def write_reply(request: Request, path: str, text: str) -> Written:
+    part = {"type": "output_text", "text": text, "annotations": []}
+    item = {"type": "message", "id": f"msg_{new_id()}", "role": "assistant", "status": "completed", "content": [part]}
+    details = {"input_tokens_details": {"cached_tokens": 0}, "output_tokens_details": {"reasoning_tokens": 0}}
+    usage = {"input_tokens": 0, "output_tokens": 0, "total_tokens": 0, **details}
+    head = {
+        "id": f"resp_glassloop{new_id()}",
+        "object": "response",
+        "created_at": 0,
+        "model": request.model,
+        "tools": [],
+    }
+    whole = head | {"status": "completed", "output": [item], "usage": usage}
+    if not request.streamed:
+        return whole
+    place = {"item_id": item["id"], "output_index": 0, "content_index": 0}
+    events: list[Object] = [
+        {"type": "response.created", "response": head | {"status": "in_progress", "output": []}},
+        {"type": "response.output_item.added", "output_index": 0, "item": item | {"content": []}},
+        {"type": "response.content_part.added", **place, "part": part | {"text": ""}},
+        {"type": "response.output_text.delta", **place, "delta": text, "logprobs": []},
+        {"type": "response.output_text.done", **place, "text": text, "logprobs": []},
+        {"type": "response.output_item.done", "output_index": 0, "item": item},
+        {"type": "response.completed", "response": whole},
+    ]
+    return "sse", [event | {"sequence_number": number} for number, event in enumerate(events)]

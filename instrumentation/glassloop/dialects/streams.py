@@ -4,11 +4,17 @@ import base64
 import json
 import re
 import struct
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from typing import Any, Literal
 
 from glassloop.core import jsonio
 from glassloop.core.jsonio import Object
+
+Framing = Literal["sse", "ndjson", "aws", "aws_chunks"]
+# A whole reply, or a stream's framing and its events.
+Written = Object | tuple[Framing, list[Any]]
 
 _STREAM_TYPES = ("event-stream", "eventstream", "ndjson")
 _BETWEEN_ITEMS = re.compile(r"[\s,]*")
@@ -85,3 +91,32 @@ def decode_events(events: Iterable[bytes]) -> Iterator[Object]:
             continue
         if isinstance(value, dict):
             yield value
+
+
+def encode_reply(written: Written) -> tuple[str, bytes]:
+    """Its content type and its body."""
+    if isinstance(written, dict):
+        return "application/json", jsonio.dumps(written)
+    framing, events = written
+    if framing == "ndjson":
+        return "application/x-ndjson", b"".join(jsonio.dumps(event) + b"\n" for event in events)
+    if framing == "sse":
+        return "text/event-stream", b"".join(map(_server_sent, events))
+    if framing == "aws_chunks":
+        events = [{"chunk": {"bytes": base64.b64encode(jsonio.dumps(event)).decode()}} for event in events]
+    return "application/vnd.amazon.eventstream", b"".join(
+        _aws_frame(*pair) for event in events for pair in event.items()
+    )
+
+
+def _server_sent(event: Object | str) -> bytes:
+    name = jsonio.obj(event).get("type")
+    return f"{f'event: {name}{chr(10)}' if name else ''}data: {jsonio.as_text(event)}\n\n".encode()
+
+
+def _aws_frame(name: str, payload: Object) -> bytes:
+    pairs = ((b":event-type", name.encode()), (b":content-type", b"application/json"), (b":message-type", b"event"))
+    headers, body = b"".join(b"%c%b\x07\x00%c%b" % (len(k), k, len(v), v) for k, v in pairs), jsonio.dumps(payload)
+    lengths = (_AWS_PRELUDE.size + len(headers) + len(body) + 4, len(headers))
+    frame = _AWS_PRELUDE.pack(*lengths, zlib.crc32(struct.pack(">II", *lengths))) + headers + body
+    return frame + struct.pack(">I", zlib.crc32(frame))

@@ -1,14 +1,19 @@
 """The name and attributes that each record has in OTLP. None and "" are left out when encoding."""
 
+from functools import lru_cache
 from typing import Any
 
+import msgspec
 from msgspec.structs import asdict
 
 from glassloop.core import names
+from glassloop.core.detector_settings import KINDS, DetectorSettings
 from glassloop.core.prices import Bill
 from glassloop.core.records import (
     CallRecord,
     EventRecord,
+    FindingRecord,
+    GuardRecord,
     HttpRecord,
     LossRecord,
     MessageRecord,
@@ -45,12 +50,15 @@ def describe_span(record: SpanRecord) -> tuple[str, Attributes]:
             kind, name, attributes = "step", "step", {names.STEP_NUMBER: record.number}
         case WorkRecord():
             kind, (name, attributes) = record.kind, _work(record)
+        case GuardRecord():
+            kind, name, attributes = "guard", f"guard {record.action}", _guard(record)
         case HttpRecord():
             kind, name, attributes = "http", record.name, record.attributes
         case RunRecord():
             kind, name = "run", f"invoke_agent {run.agent}"
             attributes = {names.OPERATION: "invoke_agent", names.RUN_STATUS: record.status, names.USER_ID: run.user}
-            attributes |= {names.RUN_TAGS: run.tags or None} | _totals(record)
+            attributes |= {names.RUN_TAGS: run.tags or None, names.RUN_DETECTORS: _tuning(record.detectors)}
+            attributes |= _totals(record)
         case _:
             raise TypeError(type(record))
     return name.strip(), {
@@ -108,6 +116,7 @@ def _call(call: CallRecord) -> Attributes:
         **_request(call),
         names.CAUSE: call.cause_span_id,
         names.TWIN: call.twin and call.twin.span_id,
+        names.EDITED: call.edited or None,
         names.PROVIDER: call.provider,
         names.SERVER_ADDRESS: call.endpoint.host,
         names.SERVER_PORT: call.endpoint.port,
@@ -180,6 +189,42 @@ def _tool(tool: ToolRecord) -> Attributes:
     }
 
 
+def _guard(guard: GuardRecord) -> Attributes:
+    return {
+        names.GUARD_ACTION: guard.action,
+        names.GUARD_LIMIT: guard.limit,
+        names.GUARD_REASON: guard.reason,
+        names.GUARD_ENFORCED: guard.enforced,
+        names.BUDGET_USED: guard.used,
+        names.CAUSE: guard.cause_span_id,
+    }
+
+
+def _finding(finding: FindingRecord) -> Attributes:
+    return {
+        names.AGENT_NAME: finding.run.agent,
+        names.FINDING_ID: finding.id,
+        names.FINDING_SEQUENCE: finding.sequence,
+        names.FINDING_KIND: finding.kind,
+        names.FINDING_SEVERITY: finding.severity,
+        names.FINDING_MESSAGE: finding.message,
+        names.FINDING_SUBJECT: finding.subject,
+        names.FINDING_EVIDENCE: finding.evidence or None,
+        names.CALL_NUMBER: finding.call,
+        names.FINDING_TOKENS: finding.waste.tokens,
+        names.FINDING_COST: finding.waste.cost,
+        names.UNPRICED: finding.waste.is_unpriced or None,
+    }
+
+
+@lru_cache(maxsize=1)
+def _tuning(detectors: DetectorSettings) -> str:
+    """So that the server examines a conversation as its agents would."""
+    usual = DetectorSettings()
+    changed = {kind: getattr(detectors, kind) for kind in KINDS if getattr(detectors, kind) != getattr(usual, kind)}
+    return msgspec.json.encode(changed).decode() if changed else ""
+
+
 def _totals(record: RunRecord | RunState) -> Attributes:
     return {names.RUN_PREFIX + name: value for name, value in asdict(record.ledger.settle()).items()}
 
@@ -191,6 +236,8 @@ def describe_event(record: EventRecord) -> tuple[str, Attributes]:
     identity = {names.RUN_ID: record.run.id, names.CONVERSATION_ID: record.run.conversation_id}
     if isinstance(record, PendingCall):
         return names.PENDING_EVENT, identity | _request(record) | {names.PARENT_SPAN_ID: record.parent_span_id}
+    if isinstance(record, FindingRecord):
+        return names.FINDING_EVENT, identity | _finding(record)
     if isinstance(record, PendingWork):
         place = {names.SPAN_TYPE: record.kind, names.PARENT_SPAN_ID: record.parent_span_id}
         return names.PENDING_WORK_EVENT, identity | place | {names.NAME: record.name}

@@ -6,6 +6,8 @@ from glassloop.core import names
 from glassloop.core.records import (
     CallRecord,
     CrashRecord,
+    FindingRecord,
+    GuardRecord,
     LossRecord,
     Record,
     RunIdentity,
@@ -31,6 +33,10 @@ def measures(record: Record) -> Iterator[Measure]:
             yield from _run(record)
         case WorkRecord(kind="metric") if record.value is not None:
             yield instruments.OWN, record.value, _labels(record.run, "") | {names.NAME: record.name}
+        case FindingRecord():
+            yield from _finding(record)
+        case GuardRecord():
+            yield from _guard(record)
         case RunState():
             yield from _peaks(record)
         case CrashRecord():
@@ -87,6 +93,20 @@ def _run(run: RunRecord) -> Iterator[Measure]:
     yield instruments.RUN_TOOL_CALLS, totals.tool_calls, labels
     yield instruments.RUN_COST, totals.cost, labels
     yield instruments.RUN_TOKENS, totals.input_tokens + totals.output_tokens, labels
+
+
+def _finding(finding: FindingRecord) -> Iterator[Measure]:
+    labels = _labels(finding.run, finding.model) | {names.FINDING_KIND: finding.kind}
+    yield instruments.FINDINGS, finding.sequence == 1, labels | {names.FINDING_SEVERITY: finding.severity}
+    yield instruments.WASTED_TOKENS, max(0, finding.waste.input_tokens - finding.waste_before.input_tokens), labels
+    yield instruments.WASTED_COST, max(0, finding.waste.cost - finding.waste_before.cost), labels
+
+
+def _guard(guard: GuardRecord) -> Iterator[Measure]:
+    labels = _labels(guard.run, guard.model) | {names.GUARD_LIMIT: guard.limit}
+    action = {names.GUARD_ACTION: guard.action, names.GUARD_ENFORCED: str(guard.enforced).lower()}
+    yield instruments.GUARD_ACTIONS, 1, labels | action
+    yield instruments.BUDGET_USED, guard.used or 0, labels
 
 
 def _peaks(state: RunState) -> Iterator[Measure]:

@@ -10,7 +10,7 @@ from msgspec import Struct, field
 
 from glassloop.core.home import write_private_file
 from glassloop.core.ids import new_id
-from glassloop.core.records import CallRecord, LossRecord, Record, RunState, ToolRecord
+from glassloop.core.records import CallRecord, FindingRecord, GuardRecord, LossRecord, Record, RunState, ToolRecord
 
 DIRECTORY_VARIABLE = "GLASSLOOP_TALLY_DIRECTORY"
 
@@ -19,6 +19,8 @@ class Tally(Struct):
     counts: dict[str, float] = field(default_factory=dict)
     last_run: str = ""
     last_run_start: int = 0
+    # One that has a finding, or that a guard has cut short.
+    troubled_run: str = ""
 
 
 class TallyWriter:
@@ -46,6 +48,12 @@ class TallyWriter:
                     self._count(estimated_calls=bill.usage.estimated)
             elif isinstance(record, ToolRecord):
                 self._count(tool_calls=1)
+            elif isinstance(record, FindingRecord) and record.sequence == 1:
+                self._count(**{f"finding {record.kind}": 1})
+                tally.troubled_run = record.run.id
+            elif isinstance(record, GuardRecord) and record.enforced and record.action != "hint":
+                self._count(**{f"guard {record.limit}": 1})
+                tally.troubled_run = record.run.id
             elif isinstance(record, LossRecord):
                 self._count(losses=record.count)
         # `glassloop run` removes the directory when its command ends, which a daemon can outlive.
@@ -64,4 +72,4 @@ def add_up(directory: Path) -> Tally:
     for tally in tallies:
         counts.update(tally.counts)
     start, run = max(((tally.last_run_start, tally.last_run) for tally in tallies), default=(0, ""))
-    return Tally(dict(counts), run, start)
+    return Tally(dict(counts), run, start, max((tally.troubled_run for tally in tallies), default=""))

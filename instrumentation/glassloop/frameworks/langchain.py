@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import wraps
@@ -29,6 +30,9 @@ class _Entry:
     work: Work | None
     parent: "_Entry | None" = None
     is_graph: bool = False
+    # Names the graph's task that it is a part of.
+    task: Any = None
+    on_leave: Callable[[], object] | None = None
     children: set[UUID] = field(default_factory=set)
 
 
@@ -82,6 +86,8 @@ class _Handler:
                 self._leave(child, GeneratorExit())
             if entry.parent:
                 entry.parent.children.discard(run_id)
+            if entry.on_leave:
+                entry.on_leave()
             if entry.work:
                 entry.work.end(error)
 
@@ -91,7 +97,10 @@ class _Handler:
     ) -> None:
         parent, outer = self._outer(parent_run_id)
         name, metadata = str(details.get("name") or ""), details.get("metadata") or {}
-        is_node = name == metadata.get("langgraph_node") and parent is not None and parent.is_graph
+        task = metadata.get("langgraph_checkpoint_ns")
+        is_node = (
+            name == metadata.get("langgraph_node") and parent is not None and (parent.is_graph or parent.task != task)
+        )
         work = None
         if is_node:
             if not name.startswith("__"):
@@ -100,11 +109,11 @@ class _Handler:
             thread = metadata.get("thread_id")
             label = "" if name in _DEFAULT_NAMES and outer is None else name
             work = Work.invocation(self._pipeline, label, outer, "" if thread is None else str(thread))
-            if outer is None:
-                work.scope.boundary.resumes_thread = inputs is None or getattr(inputs, "resume", None) is not None
+            work.scope.boundary.may_resume = inputs is None or getattr(inputs, "resume", None) is not None
         elif outer is None:
             work = Work(self._pipeline, Scope.root(Boundary("part")))
-        self._enter(run_id, parent, outer, work).is_graph = not is_node and is_agent
+        entry = self._enter(run_id, parent, outer, work)
+        entry.is_graph, entry.task = not is_node and is_agent, task
 
     @_callback
     def on_chain_end(self, outputs: Any, *, run_id: UUID, **details: Any) -> None:
@@ -122,7 +131,9 @@ class _Handler:
     ) -> None:
         parent, outer = self._outer(parent_run_id)
         arguments = input_str if details.get("inputs") is None else details["inputs"]
-        work = Work.tool(self._pipeline, serialized["name"], arguments, details.get("tool_call_id") or "", outer)
+        work = Work.tool(
+            self._pipeline, "framework", serialized["name"], arguments, details.get("tool_call_id") or "", outer
+        )
         self._enter(run_id, parent, outer, work)
 
     @_callback
@@ -143,7 +154,12 @@ class _Handler:
         parent, outer = self._outer(parent_run_id)
         work = Work.part(self._pipeline, "retrieval", str(details.get("name") or ""), outer)
         work.scope.given = capture(describe_retrieval(query, ()))
-        self._enter(run_id, parent, outer, work)
+        entry = self._enter(run_id, parent, outer, work)
+        # If it is cancelled there is no callback, and with no parent nothing else would end it.
+        with suppress(RuntimeError, KeyError):
+            if parent is None and (task := sys.modules["asyncio"].current_task()):
+                task.add_done_callback(cancel := lambda _: self._leave(run_id, GeneratorExit()))
+                entry.on_leave = lambda: task.remove_done_callback(cancel)
 
     @_callback
     def on_retriever_end(self, documents: Any, *, run_id: UUID, **details: Any) -> None:

@@ -17,7 +17,7 @@ def patch(session: ModuleType, pipeline: CurrentPipeline) -> None:
     async def watched(self: Any, name: str, arguments: Any = None, *rest: Any, **options: Any) -> Any:
         work = None
         with contained("following MCP"):
-            work = Work.tool(pipeline, name, arguments or {})
+            work = Work.tool(pipeline, "mcp", name, arguments or {})
         if work is None:
             return await call_tool(self, name, arguments, *rest, **options)
         with work:

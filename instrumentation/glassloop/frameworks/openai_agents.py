@@ -41,8 +41,10 @@ class _Invocation:
     def on_tool_start(self, context: Any, agent: Any, tool: Any) -> None:
         arguments = jsonio.loads_or_text(getattr(context, "tool_arguments", ""))
         parent = (self._handed_to or self.work).scope
-        if work := Work.tool(self._pipeline, tool.name, arguments, getattr(context, "tool_call_id", ""), parent):
-            self._tools[id(context), id(tool)] = work.__enter__()
+        work = Work.tool(
+            self._pipeline, "framework", tool.name, arguments, getattr(context, "tool_call_id", ""), parent
+        )
+        self._tools[id(context), id(tool)] = work.__enter__()
 
     def on_tool_end(self, context: Any, agent: Any, tool: Any, result: Any) -> None:
         if work := self._tools.pop((id(context), id(tool)), None):
@@ -120,10 +122,13 @@ def patch(module: ModuleType, pipeline: CurrentPipeline) -> None:
             invocation.end(error)
             raise
         with contained("following OpenAI Agents"):
-            result.run_loop_task.add_done_callback(lambda task: invocation.end(_error_of(task)))
+            result.run_loop_task.add_done_callback(lambda task: invocation.end(_error_of(task, result)))
         return result
 
 
-def _error_of(task: Any) -> BaseException | None:
+def _error_of(task: Any, result: Any) -> BaseException | None:
     """Asking with `exception()` would silence asyncio's warning that nobody has looked."""
+    if getattr(result, "max_turns", None) is not None and result.current_turn > result.max_turns:
+        # The SDK raises this one only to whoever reads the stream.
+        return sys.modules["agents.exceptions"].MaxTurnsExceeded("Max turns exceeded")  # type: ignore[no-any-return]
     return GeneratorExit() if task.cancelled() else getattr(task, "_exception", None)

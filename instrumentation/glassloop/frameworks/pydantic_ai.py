@@ -48,7 +48,7 @@ def patch_tools(module: ModuleType, pipeline: CurrentPipeline) -> None:
         with contained("following Pydantic AI"):
             call = validated.call
             arguments = jsonio.loads_or_text(call.args) if isinstance(call.args, str) else call.args
-            work = Work.tool(pipeline, call.tool_name, arguments or {}, call.tool_call_id)
+            work = Work.tool(pipeline, "framework", call.tool_name, arguments or {}, call.tool_call_id)
         if work is None:
             return await execute(self, validated, **options)
         with work:

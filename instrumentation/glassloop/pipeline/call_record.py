@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from glassloop.core import jsonio
+from glassloop.core.calls import Endpoint, Reply, Request, Usage
 from glassloop.core.messages import Message
 from glassloop.core.prices import Bill
 from glassloop.core.ranges import to_ranges
@@ -21,7 +22,7 @@ def call_record(
     exchange: Exchange, result: Result, prices: Mapping[str, ModelPrices], *, with_whole_messages: bool
 ) -> CallRecord:
     call, reply = exchange.call, result.reply
-    request, placement, scribe = call.context.request, call.placement, call.placement.scribe
+    request, placement, scribe = call.sent.request, call.placement, call.placement.scribe
     provider = provider_for(call.endpoint, DIALECTS[request.dialect].PROVIDER)
     first_chunk_at = exchange.first_chunk_at if exchange.is_stream else None
     return CallRecord(
@@ -45,6 +46,7 @@ def call_record(
         follows=placement.follows,
         cause_span_id=placement.cause_span_id,
         twin=call.twin,
+        edited=call.sent is not call.context,
         attempts=tuple(call.attempts),
         outcome=result.outcome,
         response_id=reply.id if reply else "",
@@ -53,12 +55,12 @@ def call_record(
         first_chunk_seconds=None if first_chunk_at is None else (first_chunk_at - call.start) / 1e9,
         dimensions=reply.dimensions if reply else None,
         unparsed=result.unparsed,
-        bill=_bill(call, result, provider, prices),
+        bill=_bill(call, result, prices),
         book_id=scribe.book.id if scribe else "",
         context=to_ranges(placement.context_numbers),
         reply=_write_reply(scribe, result) if scribe else None,
         error=scribe.write_error(result.failure.message) if scribe and result.failure else None,
-        whole_messages=whole_messages(call.context, reply, call.redactor) if with_whole_messages else {},
+        whole_messages=whole_messages(call.sent, reply, call.redactor) if with_whole_messages else {},
     )
 
 
@@ -70,8 +72,8 @@ def pending_record(call: Call) -> PendingCall:
         span_id=placement.span_id,
         parent_span_id=placement.parent_span_id,
         number=placement.number,
-        operation=call.context.request.operation,
-        request_model=call.context.request.model,
+        operation=call.sent.request.operation,
+        request_model=call.sent.request.model,
         follows=placement.follows,
         book_id=placement.scribe.book.id if placement.scribe else "",
         context=to_ranges(placement.context_numbers),
@@ -80,26 +82,39 @@ def pending_record(call: Call) -> PendingCall:
 
 def _parameters(call: Call) -> dict[str, Any]:
     """Stop sequences are the user's own text, and so are content."""
-    parameters = dict(call.context.request.parameters)
+    parameters = dict(call.sent.request.parameters)
     if (stops := parameters.pop("stop_sequences", None)) and call.placement.scribe:
         parameters["stop_sequences"] = [call.redactor.text(stop) for stop in stops]
     return parameters
 
 
-def _bill(call: Call, result: Result, provider: str, prices: Mapping[str, ModelPrices]) -> Bill | None:
+def _bill(call: Call, result: Result, prices: Mapping[str, ModelPrices]) -> Bill | None:
     """None if the model never began to answer."""
-    reply, request = result.reply, call.context.request
+    reply, request = result.reply, call.sent.request
     if reply is None or (
         reply.failure and not reply.id and reply.usage.input is None and not any(c.parts for c in reply.choices)
     ):
         return None
+    return bill_for(
+        request, call.endpoint, complete_usage(reply, call.sent.estimated_tokens()), reply, call.start, prices
+    )
+
+
+def bill_for(
+    request: Request,
+    endpoint: Endpoint,
+    usage: Usage,
+    reply: Reply | None,
+    time: int,
+    prices: Mapping[str, ModelPrices],
+) -> Bill:
     return Bill(
-        usage=complete_usage(reply, call.context.estimated_tokens()),
-        models=tuple(filter(None, (reply.model, request.model))),
-        provider=provider,
-        url=f"{call.endpoint.scheme}://{call.endpoint.host}{call.endpoint.path}",
-        service_tier=reply.service_tier or request.service_tier,
-        time=call.start,
+        usage=usage,
+        models=tuple(filter(None, (reply.model if reply else "", request.model))),
+        provider=provider_for(endpoint, DIALECTS[request.dialect].PROVIDER),
+        url=f"{endpoint.scheme}://{endpoint.host}{endpoint.path}",
+        service_tier=(reply and reply.service_tier) or request.service_tier,
+        time=time,
         own_prices=prices,
     )
 

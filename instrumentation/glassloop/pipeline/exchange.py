@@ -8,6 +8,7 @@ from glassloop.core import jsonio
 from glassloop.core.calls import Attempt, Endpoint, Failure, Outcome, Reply
 from glassloop.core.records import Twin
 from glassloop.core.redaction import Redactor
+from glassloop.core.verdicts import Send
 from glassloop.dialects import DIALECTS, read_error
 from glassloop.dialects.streams import is_stream_type, split_stream
 from glassloop.runs.context import Context
@@ -22,6 +23,8 @@ class HttpRequest:
     retry_count: int | None = None
     # The request's own credentials, to redact wherever they turn up.
     secrets: tuple[str, ...] = ()
+    # Its signature covers its body, so any edit would be refused.
+    is_signed: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,7 +41,10 @@ class HttpResponse:
 @dataclass(eq=False, slots=True)
 class Call:
     endpoint: Endpoint
+    # As the agent made it, and as it went out.
     context: Context
+    sent: Context
+    verdict: Send
     placement: Placement
     start: int
     body_hash: int

@@ -10,17 +10,19 @@ from contextlib import contextmanager
 
 from xxhash import xxh3_64_intdigest
 
-from glassloop.core import jsonio
-from glassloop.core.calls import Attempt, Failure, Request
+from glassloop.core.calls import Attempt, Failure
 from glassloop.core.faults import contained
+from glassloop.core.leases import Claim, LeaseReply
 from glassloop.core.records import Agent, HttpRecord, RunIdentity, RunStatus, Sink
 from glassloop.core.redaction import Redactor
 from glassloop.core.settings import Settings
-from glassloop.dialects import dialect_for
+from glassloop.core.verdicts import Wait
+from glassloop.detectors.examiner import Examiner
+from glassloop.pipeline.admission import Admission, Approach, read_request
 from glassloop.pipeline.call_record import call_record, pending_record
-from glassloop.pipeline.exchange import Call, Exchange, HttpRequest, Result
+from glassloop.pipeline.exchange import Exchange, HttpRequest, Result
 from glassloop.pipeline.retries import HeldCalls
-from glassloop.runs import application
+from glassloop.policies.governor import Governor
 from glassloop.runs.context import Context, DigestCache
 from glassloop.runs.linking import newest_turn_keys, reply_keys
 from glassloop.runs.scopes import Scope
@@ -47,13 +49,18 @@ class Pipeline:
         self.on_shutdown = on_shutdown
         self.keeps_content = keeps_content
         self.redactor = redactor
-        self._settings = settings
+        self.settings = settings
         self._sink = sink
         self._on_first_call = on_first_call
         self._whole_messages = whole_messages
-        self._tracker = Tracker(agent, settings, redactor, sink, keeps_content=keeps_content)
-        self._work = WorkRecorder(self._tracker, redactor, sink)
+        self._examiner = Examiner(settings.detectors, redactor, sink, keeps_content=keeps_content)
+        self._governor = Governor(settings, sink)
+        self._tracker = Tracker(agent, settings, redactor, sink, self._examiner.examine, keeps_content=keeps_content)
+        self._work = WorkRecorder(self._tracker, redactor, sink, self._examiner.examine)
         self._digests = DigestCache()
+        self._admission = Admission(self._tracker, self._examiner, self._governor, self._digests)
+        # Called when a share of a budget is needed at once.
+        self.on_need: Callable[[], None] = lambda: None
         self._held = HeldCalls()
         self._open: dict[str, Exchange] = {}
         # What has happened and is not yet in the run state.
@@ -75,10 +82,10 @@ class Pipeline:
             finally:
                 self._busy = False
 
-    def before(self, http: HttpRequest) -> Exchange | None:
-        """None if the request is no model call."""
+    def before(self, http: HttpRequest) -> Approach | None:
+        """None if the request is no model call. While its verdict is to wait, `reconsider` or `withdraw` it."""
         now = time.time_ns()
-        request = _read_request(http)
+        request = read_request(http.endpoint.path, http.body)
         if request is None:
             return None
         body_hash = xxh3_64_intdigest(http.body)
@@ -88,15 +95,47 @@ class Pipeline:
             self._start()
             if held := self._held.take_retried(body_hash, http.retry_count, self._tracker.caller.get()):
                 call = held.exchange.call
-            else:
-                context = Context(request, self._digests)
-                self._end_stream_left_open(context)
-                self._catch_up()
-                redactor = self.redactor.with_secrets(http.secrets)
-                placement = self._tracker.begin(context, now, redactor)
-                call = Call(http.endpoint, context, placement, now, body_hash, redactor, application.twin())
-            exchange = self._open[call.placement.span_id] = Exchange(call, now)
-            return exchange
+                exchange = self._open[call.placement.span_id] = Exchange(call, now)
+                return Approach(
+                    http, call.context, call.placement, body_hash, call.redactor, now, call.verdict, exchange
+                )
+            context = Context(request, self._digests)
+            self._end_stream_left_open(context)
+            self._catch_up()
+            redactor = self.redactor.with_secrets(http.secrets)
+            approach = Approach(http, context, self._tracker.locate(context, now, redactor), body_hash, redactor, now)
+            self._consider(approach)
+            return approach
+
+    def reconsider(self, approach: Approach) -> None:
+        with self._exclusive() as entered:
+            if entered:
+                self._consider(approach)
+
+    def _consider(self, approach: Approach) -> None:
+        self._admission.consider(approach, self.settings)
+        if approach.exchange:
+            self._open[approach.placement.span_id] = approach.exchange
+        elif isinstance(approach.verdict, Wait):
+            self.on_need()
+
+    def withdraw(self, approach: Approach) -> None:
+        self._do(lambda: self._tracker.withdraw(approach.placement))
+
+    def apply(self, settings: Settings) -> None:
+        with self._lock:
+            self.settings, self._examiner.settings = settings, settings.detectors
+            self._governor.guards, self._governor.budgets.settings = settings.guards, settings.budgets
+
+    def budget_claims(self, *, is_last: bool) -> list[Claim] | None:
+        """None if there is nothing to tell the server or to ask it."""
+        with self._lock:
+            claims = self._governor.budgets.claims(is_last=is_last)
+            return claims if claims or (self.settings.budgets.run.limit == "history" and not is_last) else None
+
+    def grant_budgets(self, claims: list[Claim], reply: LeaseReply | None) -> None:
+        with self._lock:
+            self._governor.budgets.granted(claims, reply)
 
     def after(self, exchange: Exchange, error: BaseException | None = None) -> None:
         """End an exchange with what has arrived. Only the first time counts."""
@@ -229,23 +268,19 @@ class Pipeline:
             self._finish(held.exchange, held.result)
 
     def _finish(self, exchange: Exchange, result: Result) -> None:
-        call = exchange.call
+        call, bill = exchange.call, None
+        run, last = call.placement.run, call.attempts[-1]
         with contained("recording a call"):
-            record = call_record(exchange, result, self._settings.prices, with_whole_messages=self._whole_messages)
-            if record.bill:
-                call.placement.run.ledger.add(record.bill)
+            record = call_record(exchange, result, self.settings.prices, with_whole_messages=self._whole_messages)
+            bill = record.bill
             self._sink(record)
-        last = call.attempts[-1]
-        self._tracker.finish(call.placement, call.context, result.reply, result.outcome, last.error_type, last.end)
+        if bill and self.settings.budgets.all():
+            with contained("charging a budget"):
+                self._governor.charge(run, bill, last.end)
+        self._tracker.finish(
+            call.placement, call.context, result.reply, bill, result.outcome, last.error_type, last.end
+        )
 
 
 # A function, because a forked child has a pipeline of its own.
 CurrentPipeline = Callable[[], Pipeline]
-
-
-def _read_request(http: HttpRequest) -> Request | None:
-    dialect = dialect_for(http.endpoint.path)
-    try:
-        return dialect.read_request(http.endpoint.path, jsonio.split_object(http.body)) if dialect else None
-    except ValueError:
-        return None

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from glassloop.core.calls import Failure
 from glassloop.core.faults import contained
@@ -31,6 +31,8 @@ class Work:
         self._before: Scope | None = None
         self._result: Captured | None = None
         self._failure: Failure | None = None
+        # Another layer records this tool call.
+        self._is_inner_layer = False
 
     @classmethod
     def part(cls, pipeline: "CurrentPipeline | None", kind: ScopeKind, name: str, parent: Scope | None) -> Self:
@@ -49,32 +51,36 @@ class Work:
     def tool(
         cls,
         pipeline: "CurrentPipeline | None",
+        layer: Literal["framework", "decorator", "mcp"],
         name: str,
         arguments: Any,
         call_id: str = "",
         parent: Scope | None = None,
-    ) -> Self | None:
-        """None if this tool is being recorded already, as when a framework calls it over MCP."""
-        parent = parent or active_scope()
-        if parent and parent.is_wrapper_of(name):
-            return None
-        work = cls.part(pipeline, "tool", name, parent)
-        work.scope.given = arguments if isinstance(arguments, Captured) else capture(arguments)
-        work.scope.call_id = call_id
+    ) -> Self:
+        parent, given = parent or active_scope(), capture(arguments)
+        if parent and parent.is_same_call(layer, name, given):
+            work = cls(pipeline, parent)
+            work._is_inner_layer = True
+        else:
+            work = cls.part(pipeline, "tool", name, parent)
+            work.scope.given, work.scope.call_id = given, call_id
+        work.scope.layers |= {layer}
         return work
 
     def begin(self) -> Self:
         scope = self.scope
         if scope.kind == "step":
-            plan = scope.journal.change("step", step=scope.name).plan
-            scope.plan_item = plan.index(scope.name) + 1 if scope.name in plan else 0
-        if self._pipeline:
+            scope.journal.change("step", step=scope.name)
+            plans = (outer.journal.now.plan for outer in scope.outwards())
+            scope.plan_item = next((plan.index(scope.name) + 1 for plan in plans if scope.name in plan), 0)
+        if self._pipeline and not self._is_inner_layer:
             with contained("beginning a step"):
                 self._pipeline().begin_work(scope)
         return self
 
     def returns(self, result: Any) -> None:
-        self._result = capture(result)
+        if self._pipeline and not self._is_inner_layer:
+            self._result = capture(result)
 
     def fails(self, error_type: str, message: str = "") -> None:
         """For a failure that is reported, and not raised."""
@@ -82,7 +88,10 @@ class Work:
 
     def end(self, error: BaseException | None = None) -> None:
         scope = self.scope
-        if scope.ended:
+        if self._is_inner_layer:
+            # The framework may turn the exception into a result that does not look like an error.
+            scope.inner_failure = self._ending(error).failure
+        if scope.ended or self._is_inner_layer:
             return
         scope.ended = True
         with contained("ending a step"):
@@ -102,8 +111,9 @@ class Work:
 
     def _ending(self, error: BaseException | None) -> Ending:
         if error is None or (isinstance(error, SystemExit) and not error.code):
-            return Ending("error" if self._failure else "ok", self._failure, self._result)
-        if _is_control_flow(error):
+            failure = self._failure or self.scope.inner_failure
+            return Ending("error" if failure else "ok", failure, self._result)
+        if is_control_flow(error):
             return Ending(interrupted=True)
         if not isinstance(error, Exception | SystemExit):
             return Ending("cancelled")
@@ -138,6 +148,6 @@ class Work:
             self.detach()
 
 
-def _is_control_flow(error: BaseException) -> bool:
+def is_control_flow(error: BaseException) -> bool:
     kinds = (getattr(sys.modules.get(module), name, None) for module, names in _CONTROL_FLOW.items() for name in names)
     return any(kind and isinstance(error, kind) for kind in kinds)

@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from xxhash import xxh3_64_intdigest
 
 from glassloop.core.calls import Request
-from glassloop.core.messages import Message
+from glassloop.core.messages import Message, ToolDefinition
 from glassloop.dialects import read_entry
 from glassloop.runs.digests import Digest, digest
 from glassloop.runs.estimates import estimate_tokens
 
 _CACHED_DIGESTS = 8192
+_CACHED_TOOL_LISTS = 32
 
 EntryKey = tuple[str, str, int]
 
@@ -21,10 +22,13 @@ class DigestCache:
     def __init__(self) -> None:
         self.recent: dict[EntryKey, Digest] = {}
         self.older: dict[EntryKey, Digest] = {}
+        self.tools: dict[tuple[EntryKey, ...], dict[str, ToolDefinition]] = {}
 
     def age(self) -> None:
         if len(self.recent) > _CACHED_DIGESTS:
             self.older, self.recent = self.recent, {}
+        if len(self.tools) > _CACHED_TOOL_LISTS:
+            self.tools = {}
 
 
 class Context:
@@ -34,6 +38,7 @@ class Context:
         self.keys: list[EntryKey] = [(entry.kind, entry.slot, xxh3_64_intdigest(entry.raw)) for entry in self.entries]
         self.history_start = len(request.setup)
         self._messages: dict[int, Message] = {}
+        self._cache = cache
         cache.age()
         self.history = [
             cache.recent.get(key) or self._digest(position, cache)
@@ -56,6 +61,18 @@ class Context:
     def last_user_message(self) -> Message | None:
         index = next((i for i in reversed(range(len(self.history))) if self.history[i].is_from_user), None)
         return None if index is None else self.history_message(index)
+
+    def user_messages(self) -> tuple[int, int]:
+        """How many there are, and the fingerprint of the last."""
+        fingerprints = [item.fingerprint for item in self.history if item.is_from_user]
+        return len(fingerprints), fingerprints[-1] if fingerprints else 0
+
+    def offered_tools(self) -> dict[str, ToolDefinition]:
+        key = tuple(self.keys[1 : self.history_start])
+        if key not in self._cache.tools:
+            parts = (part for position in range(1, self.history_start) for part in self.message(position).parts)
+            self._cache.tools[key] = {part.name: part for part in parts if isinstance(part, ToolDefinition)}
+        return self._cache.tools[key]
 
     def estimated_tokens(self) -> Iterator[int]:
         for position in range(self.history_start):

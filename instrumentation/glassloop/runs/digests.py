@@ -5,6 +5,7 @@ Clients re-serialise messages, rewrite ids and move cache markers, so a digest i
 
 import json
 import re
+from array import array
 
 from msgspec import Struct
 from xxhash import xxh3_64_intdigest
@@ -14,6 +15,11 @@ from glassloop.core.messages import Message, Opaque, Text, ToolCall, ToolResult
 from glassloop.runs.estimates import estimate_tokens
 
 OPENING_LENGTH = 64
+PASSAGE_LENGTH_BITS = 20
+_SHORTEST_PASSAGE = 40
+_MOST_PASSAGES = 512
+_PASSAGE_ENDS = (". ", "\\n", "},", "><")
+_NO_PASSAGES: "array[int]" = array("q")
 _OBSERVATION = re.compile(r"^\W{0,3}observation\b\W{0,3}", re.IGNORECASE | re.MULTILINE)
 
 
@@ -29,6 +35,8 @@ class Digest(Struct, frozen=True, gc=False):
     # The message is, or ends with, a text agent's "Observation: ...".
     observes: bool
     tokens: int
+    # For each long sentence, line or record in it: a hash, with its length in the low bits.
+    passages: "array[int]"
 
     @property
     def is_from_user(self) -> bool:
@@ -61,7 +69,27 @@ def digest(message: Message) -> Digest:
         result_ids=tuple(result.id for result in results),
         observes=observation is not None,
         tokens=estimate_tokens(message),
+        passages=_passages(
+            "\n".join([text, *(result.text for result in results)]) if message.role != "assistant" else ""
+        ),
     )
+
+
+def _passages(text: str) -> "array[int]":
+    if len(text) < _SHORTEST_PASSAGE:
+        return _NO_PASSAGES
+    for ending in _PASSAGE_ENDS:
+        text = text.replace(ending, "\n")
+    # Long strings in JSON count apart from their names, which differ where a tool gives one text in several fields.
+    pieces = [
+        string.strip(" \t[]{}.,")
+        for line in text.split("\n")
+        if len(line) >= _SHORTEST_PASSAGE
+        for string in ([part for part in line.split('"') if len(part) >= _SHORTEST_PASSAGE] or [line])
+    ]
+    longest = (1 << PASSAGE_LENGTH_BITS) - 1
+    marks = [hash(piece) & ~longest | min(len(piece), longest) for piece in pieces]
+    return array("q", marks[:_MOST_PASSAGES])
 
 
 def call_key(call: ToolCall) -> int:

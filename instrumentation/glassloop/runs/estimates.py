@@ -8,7 +8,7 @@ from glassloop.core import jsonio
 from glassloop.core.calls import Reply, Usage
 from glassloop.core.messages import Message, Opaque, Part, ToolCall, ToolDefinition
 
-_BYTES_PER_TOKEN = 4
+BYTES_PER_TOKEN = 4
 _TOKENS_PER_MESSAGE = 4
 _TOKENS_PER_ATTACHMENT = 800
 _ATTACHMENTS = ("image", "audio", "file", "document")
@@ -30,7 +30,7 @@ def _part_tokens(part: Part) -> int:
             text = part.name + part.description + jsonio.as_text(part.parameters)
         case _:
             text = part.text
-    return -(-len(text.encode(errors="replace")) // _BYTES_PER_TOKEN)
+    return -(-len(text.encode(errors="replace")) // BYTES_PER_TOKEN)
 
 
 def complete_usage(reply: Reply, input_tokens: Iterable[int]) -> Usage:

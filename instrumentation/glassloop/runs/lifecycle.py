@@ -9,6 +9,7 @@ import time
 from glassloop.core.calls import Outcome
 from glassloop.core.records import Agent, CrashRecord, RunRecord, RunState, RunStatus, Sink
 from glassloop.core.settings import RunSettings
+from glassloop.runs.events import Listener, RunEnded
 from glassloop.runs.state import Run, Step
 from glassloop.runs.steps import StepEnder
 
@@ -17,7 +18,8 @@ _MOST_OPEN_RUNS = 2000
 
 
 class OpenRuns:
-    def __init__(self, agent: Agent, settings: RunSettings, steps: StepEnder, sink: Sink) -> None:
+    def __init__(self, agent: Agent, settings: RunSettings, steps: StepEnder, sink: Sink, listener: Listener) -> None:
+        self._listener = listener
         self._agent = agent
         self._settings = settings
         self._steps = steps
@@ -44,10 +46,14 @@ class OpenRuns:
     def close(self, run: Run) -> None:
         if run.status != "running":
             return
+        run.left_tools_unanswered = False
         for step in list(run.waiting):
             self._steps.end(step, step.replied_at)
         del self._runs[run]
         run.status, run.activity = run.ending, ""
+        if run.stop:
+            run.status, run.error_type = "stopped", run.stop.limit
+        self._listener(run, RunEnded(run.status))
         self._sink(
             RunRecord(
                 run=run.identity,
@@ -59,16 +65,18 @@ class OpenRuns:
                 status=run.status,
                 model=next(iter(run.models), ""),
                 closed_before=run.closed_before,
+                detectors=run.detectors,
                 ledger=run.ledger,
             )
         )
         run.closed_before = True
         self._report(run)
 
-    def end_bounded(self, run: Run, outcome: Outcome, error_type: str) -> None:
+    def end_bounded(self, run: Run, outcome: Outcome | None, error_type: str) -> None:
+        """With no outcome, the last call says how the run ended."""
         run.closes_at, run.end = 0.0, time.time_ns()
-        if outcome != "ok":
-            run.ending, run.error_type = ENDINGS[outcome], run.error_type or error_type
+        if outcome:
+            run.ending, run.error_type = ENDINGS[outcome], error_type and (run.error_type or error_type)
             run.ending_is_known = True
         run.holders -= 1
         if not run.calls_in_flight and not run.holders:

@@ -5,6 +5,8 @@ from collections import OrderedDict
 from contextvars import ContextVar
 from functools import lru_cache
 
+from msgspec.structs import replace
+
 from glassloop.core.ids import new_id
 from glassloop.core.messages import SUMMARY_LENGTH
 from glassloop.core.records import Agent, RunIdentity
@@ -54,7 +56,7 @@ class Placer:
             tags=tuple(map(self._label, labels.tags[:_MOST_TAGS])),
         )
         run = Run(identity, conversation, start=boundary.start if boundary else now, end=now, input="")
-        run.is_first = not name and followed is None
+        run.is_named, run.is_first, run.trail.run_id = bool(name), not name and followed is None, identity.id
         self._runs.add(run)
         return run
 
@@ -65,24 +67,43 @@ class Placer:
         boundary.run = run
         run.holders += not boundary.ended
         self._runs.keep_open(run)
+        self._note_thread(boundary, run)
+        held, boundary.held = boundary.held, []
+        for record in held:
+            record(run)
+        return run
+
+    def _note_thread(self, boundary: Boundary, run: Run) -> None:
         if thread := boundary.labels.thread:
             self._last_in_thread[thread] = run
             self._last_in_thread.move_to_end(thread)
             if len(self._last_in_thread) > _REMEMBERED_THREADS:
                 self._last_in_thread.popitem(last=False)
-        held, boundary.held = boundary.held, []
-        for record in held:
-            record(run)
-        return run
+
+    def take_up_thread(self, boundary: Boundary) -> None:
+        """An agent has begun. Its thread may name the conversation, or lead to a run that it resumes."""
+        run, last = boundary.run, self._last_in_thread.get(boundary.labels.thread)
+        if run is None and last and boundary.may_resume and boundary.kind != "declared":
+            if last.was_interrupted or last.left_tools_unanswered or last.status in ("failed", "cancelled", "stopped"):
+                last.was_interrupted = False
+                self.bind(boundary, last)
+        elif run and not run.is_named and (name := self._label(identify(self._settings.conversation, boundary))):
+            run.conversation, run.is_named, run.is_first, run.continues = (
+                self._named_conversation(name),
+                True,
+                False,
+                "",
+            )
+            run.identity = replace(run.identity, conversation_id=name)
+            self._note_thread(boundary, run)
 
     def bind_to_new_run(self, boundary: Boundary) -> Run:
         user = self.user(boundary, "", self._redactor)
         return self.bind(boundary, self.start_run(boundary, None, time.time_ns(), user))
 
     def begin(self, boundary: Boundary) -> None:
-        if boundary.resumes_thread and (interrupted := self._last_in_thread.get(boundary.labels.thread)):
-            self.bind(boundary, interrupted)
-        elif boundary.kind in ("part", "invocation") and (stray := self.take_stray()):
+        self.take_up_thread(boundary)
+        if boundary.run is None and boundary.kind in ("part", "invocation") and (stray := self.take_stray()):
             boundary.held, boundary.start = stray.held, stray.start
             boundary.matters |= stray.matters
         if boundary.kind == "part":

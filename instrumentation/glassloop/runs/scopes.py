@@ -9,6 +9,7 @@ from itertools import count
 from typing import Literal
 from urllib.parse import unquote
 
+from glassloop.core.calls import Failure
 from glassloop.core.ids import new_id
 from glassloop.core.values import Captured
 from glassloop.runs.journal import Journal
@@ -53,7 +54,7 @@ class Boundary:
     held: list[Callable[[Run], None]] = field(default_factory=list)
     # Makes a run even if no model is called.
     matters: bool = False
-    resumes_thread: bool = False
+    may_resume: bool = False
     ended: bool = False
 
     def is_of_this_process(self) -> bool:
@@ -93,6 +94,11 @@ class Scope:
     call_id: str = ""
     # A step's place in the plan as it stood, counted from 1.
     plan_item: int = 0
+    # The agent's own code made it, and no framework.
+    is_declared: bool = False
+    # The layers that have seen this tool call, and how an inner one saw it fail.
+    layers: frozenset[str] = frozenset()
+    inner_failure: Failure | None = None
     # The reply's tool call that this scope carries out.
     asked: tuple[Step, AskedTool] | None = None
     start: int = field(default_factory=time.time_ns)
@@ -107,10 +113,17 @@ class Scope:
         cause = (kind == "tool" and self.decision) or self.latest
         return Scope(kind, name, self.boundary, self, self.journal, new_id(), cause, cause, self.decision)
 
-    def is_wrapper_of(self, tool_name: str) -> bool:
-        """A framework may put an MCP server's name in front of a tool's."""
-        is_prefixed = self.call_id != "" and self.name.endswith((f"_{tool_name}", f"-{tool_name}", f".{tool_name}"))
-        return self.kind == "tool" and (self.name == tool_name or is_prefixed)
+    def is_same_call(self, layer: str, name: str, arguments: Captured) -> bool:
+        """One call can pass through a framework, a decorator and MCP, each with a name of its own for the tool."""
+        if self.kind != "tool" or layer in self.layers:
+            return False
+        has_same_arguments = self.given is not None and self.given.value == arguments.value
+        return self.name == name or has_same_arguments or (layer == "mcp" and self.name.endswith(f"_{name}"))
+
+    @property
+    def is_delegated(self) -> bool:
+        """It is inside a sub-agent that has a state of its own."""
+        return any(scope.journal is not self.journal for scope in self.outwards())
 
     def outwards(self) -> Iterator["Scope"]:
         scope: Scope | None = self

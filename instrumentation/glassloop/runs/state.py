@@ -1,8 +1,11 @@
 """What a process remembers about its conversations. It holds none of the agent's objects."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from glassloop.core.calls import Failure, Outcome
+from glassloop.core.detector_settings import DetectorSettings
 from glassloop.core.ids import new_id
 from glassloop.core.ledger import Ledger
 from glassloop.core.records import RunIdentity, RunStatus
@@ -10,11 +13,32 @@ from glassloop.core.redaction import Redactor
 from glassloop.core.values import Captured
 from glassloop.runs.book import Book, today
 from glassloop.runs.origins import Origin
+from glassloop.runs.trail import Finding, Instructions, Trail
+
+
+class Insertion(NamedTuple):
+    """A message of ours: how many came before it, and how to know the last of those."""
+
+    place: int
+    fingerprint: int
+    result_ids: tuple[str, ...]
+    text: str
+
+
+class Stop(NamedTuple):
+    limit: str
+    reason: str
+    falls_back: bool
+    # Those of the request that was stopped. A request with others is the user's next turn.
+    user_messages: tuple[int, int]
 
 
 @dataclass(eq=False, slots=True)
 class Conversation:
     id: str = field(default_factory=new_id)
+    insertions: tuple[Insertion, ...] = ()
+    # Those of its newest call, with the fingerprint of that call's first message.
+    instructions: tuple[int, Instructions] | None = None
     _book: Book = field(default_factory=Book)
 
     def book(self) -> Book:
@@ -36,6 +60,8 @@ class Execution:
     key: int | None
     arguments: Captured | None
     result: Captured | None
+    # Another tool called it.
+    is_nested: bool
 
 
 @dataclass(eq=False, slots=True)
@@ -45,6 +71,8 @@ class AskedTool:
     call_id: str
     # A hash of the name and the arguments, if those are known.
     key: int | None
+    # Kept until it is recorded.
+    arguments: str = ""
     span_id: str = field(default_factory=new_id)
     # A scope has begun to carry it out.
     claimed: bool = False
@@ -67,6 +95,9 @@ class Step:
     span_id: str = field(default_factory=new_id)
     # A step that the agent has named stands in for this one, and lends it its span.
     is_named: bool = False
+    instructions: Instructions = field(default_factory=dict)
+    # It belongs to a sub-agent that has a state of its own.
+    is_delegated: bool = False
     origin: Origin = field(default_factory=Origin)
     replied_at: int = 0
     error_type: str = ""
@@ -121,3 +152,27 @@ class Run:
     sequence: int = 0
     # On the monotonic clock. Zero after a change, so that the next tick reports it.
     report_at: float = 0.0
+    # The application has named its conversation.
+    is_named: bool = False
+    # It ended in a way that a framework may resume from.
+    left_tools_unanswered: bool = False
+    was_interrupted: bool = False
+
+    trail: Trail = field(default_factory=Trail)
+    # As they were tuned when it ended.
+    detectors: DetectorSettings = field(default_factory=DetectorSettings)
+    # For each problem, its finding's id and sequence number.
+    finding_ids: dict[Hashable, tuple[str, int]] = field(default_factory=dict)
+    # Those that the guards have not yet seen.
+    unanswered_findings: list[Finding] = field(default_factory=list)
+
+    # For guards and budgets, which cannot wait for the export thread to settle the ledger.
+    tokens: int = 0
+    spent: float = 0.0
+    output_tool_calls: int = 0
+    # The limit that has forced an answer, and why; how many tools had run by then; how many calls were forced.
+    forced: tuple[str, str] | None = None
+    forced_at_tool_calls: int = 0
+    forced_calls: int = 0
+    stop: Stop | None = None
+    recorded_orders: frozenset[Hashable] = frozenset()

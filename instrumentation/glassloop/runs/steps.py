@@ -8,13 +8,15 @@ from glassloop.core.messages import ToolResult
 from glassloop.core.records import Sink, StepRecord, ToolOutcome, ToolRecord
 from glassloop.dialects.common import flatten
 from glassloop.runs.book import Scribes
+from glassloop.runs.events import Listener, ToolEnded
 from glassloop.runs.state import AskedTool, Execution, Run, Step
 from glassloop.runs.tool_failures import FailureReader
 from glassloop.runs.tools import Found
 
 
 class StepEnder:
-    def __init__(self, failures: FailureReader, scribes: Scribes, sink: Sink) -> None:
+    def __init__(self, failures: FailureReader, scribes: Scribes, sink: Sink, listener: Listener) -> None:
+        self._listener = listener
         self._failures = failures
         self._scribes = scribes
         self._sink = sink
@@ -43,8 +45,9 @@ class StepEnder:
                 )
             )
 
-    def end_unasked(self, run: Run, tool: AskedTool, *, is_nested: bool) -> None:
+    def end_unasked(self, run: Run, tool: AskedTool) -> None:
         """A tool that the agent's own code called. Inside another tool, it is only a part of that one."""
+        is_nested = tool.execution is not None and tool.execution.is_nested
         record = self._record(run, tool, None, 0, 0, None)
         if not is_nested:
             run.ledger.totals.tool_calls += 1
@@ -90,6 +93,17 @@ class StepEnder:
             **self._content(run, tool, ran, found),
         )
         self._sink(record)
+        if outcome == "unanswered":
+            run.left_tools_unanswered = not (step and step.answers_by_tool)
+        elif step or not ran or not ran.is_nested:
+            arguments, tool.arguments = ran.arguments.text if ran and ran.arguments else tool.arguments, ""
+            text = result.text if result else ran.failure.message if ran and ran.failure else None
+            call, share = (step.call_number, 1 / len(step.tools)) if step else (run.trail.last_call, 0.0)
+            is_delegated = bool(step and step.is_delegated)
+            event = ToolEnded(
+                call, tool.span_id, tool.name, arguments, record.argument_hash, text, error_code, share, is_delegated
+            )
+            self._listener(run, event)
         return record
 
     def _content(self, run: Run, tool: AskedTool, ran: Execution | None, found: Found | None) -> dict[str, Any]:

@@ -35,7 +35,7 @@ class FailureReader:
         return self._error_code(result, obj(value)), isinstance(value, str)
 
     def _error_code(self, result: ToolResult, fields: Object) -> str:
-        if _has_error_field(fields):
+        if has_error_field(fields):
             return self._code_in(fields)
         for pattern in self._patterns:
             if match := pattern.search(result.text, 0, _SEARCHED_CHARACTERS):
@@ -58,7 +58,7 @@ class FailureReader:
         )
 
 
-def _has_error_field(fields: Object) -> bool:
+def has_error_field(fields: Object) -> bool:
     error = fields.get("error")
     # A fraction named "error" is a measurement.
     if (error and not isinstance(error, float)) or jsonio.array(fields.get("errors")):

@@ -14,7 +14,7 @@ from glassloop.runs.digests import call_key, find_observation
 from glassloop.runs.state import AskedTool, Step
 
 # Pydantic AI's and smolagents' names for the tool that carries the final answer.
-_OUTPUT_TOOLS = ("final_result*", "final_answer")
+OUTPUT_TOOLS = ("final_result*", "final_answer")
 # LangChain names that tool after the schema, and answers it so.
 _OUTPUT_RESULT = "Returning structured response"
 # Both halves are needed: prose has its "Action items", and JSON its "action".
@@ -40,11 +40,11 @@ def note_asked_tools(step: Step, reply: Reply, output_tools: Sequence[str]) -> N
         return
     message = reply.choices[0]
     step.tools = [
-        AskedTool(redact(call.name)[:_LONGEST_NAME], call.kind, call.id[:_LONGEST_NAME], call_key(call))
+        AskedTool(redact(call.name)[:_LONGEST_NAME], call.kind, call.id[:_LONGEST_NAME], call_key(call), call.arguments)
         for call in message.tool_calls
     ]
     step.paused = reply.paused
-    patterns = (*_OUTPUT_TOOLS, *output_tools)
+    patterns = (*OUTPUT_TOOLS, *output_tools)
     step.answers_by_tool = any(fnmatchcase(tool.name, p) for tool in step.tools for p in patterns)
     if not step.tools and "Final Answer" not in message.text and (action := _ACTION.search(message.text)):
         step.action = redact(action[1] or action[2])

@@ -9,12 +9,14 @@ from msgspec.structs import replace
 from glassloop.core.calls import Outcome, Reply
 from glassloop.core.ids import new_id
 from glassloop.core.messages import SUMMARY_LENGTH, Message, Reasoning
+from glassloop.core.prices import Bill
 from glassloop.core.records import Agent, Link, Sink
 from glassloop.core.redaction import Redactor
 from glassloop.core.settings import Settings
 from glassloop.runs.book import Scribe, Scribes, summarise
 from glassloop.runs.context import Context
 from glassloop.runs.digests import digest
+from glassloop.runs.events import Listener, Replied
 from glassloop.runs.lifecycle import ENDINGS, OpenRuns
 from glassloop.runs.linking import Asker, Match, ReplyIndex
 from glassloop.runs.placing import Placer
@@ -24,6 +26,7 @@ from glassloop.runs.state import AskedTool, Run, Step
 from glassloop.runs.steps import StepEnder
 from glassloop.runs.tool_failures import FailureReader
 from glassloop.runs.tools import Found, acknowledges_output, find_observed_result, find_results, note_asked_tools
+from glassloop.runs.trail import Instructions
 
 # How long a run stays open when another call is possible but not expected.
 _BRIEF_WAIT_SECONDS = 10.0
@@ -37,9 +40,11 @@ class Placement:
     """Where a call belongs."""
 
     run: Run
-    number: int
     follows: Link | None
     scope: Scope | None
+    number: int = 0
+    # Those that the model had before this call, and then those that it has in it.
+    instructions: Instructions = field(default_factory=dict)
     parent_span_id: str = ""
     cause_span_id: str = ""
     span_id: str = field(default_factory=new_id)
@@ -52,14 +57,22 @@ class Placement:
 
 class Tracker:
     def __init__(
-        self, agent: Agent, settings: Settings, redactor: Redactor, sink: Sink, *, keeps_content: bool
+        self,
+        agent: Agent,
+        settings: Settings,
+        redactor: Redactor,
+        sink: Sink,
+        listener: Listener,
+        *,
+        keeps_content: bool,
     ) -> None:
+        self._listener = listener
         self._settings = settings
         self._replies = ReplyIndex()
         self.scribes = Scribes(redactor, settings.privacy, sink, keeps_content=keeps_content)
         failures = FailureReader(settings.tools.error_patterns, redactor, keeps_content=keeps_content)
-        self.steps = StepEnder(failures, self.scribes, sink)
-        self.runs = OpenRuns(agent, settings.runs, self.steps, sink)
+        self.steps = StepEnder(failures, self.scribes, sink, listener)
+        self.runs = OpenRuns(agent, settings.runs, self.steps, sink, listener)
         self.placer = Placer(agent, settings.identity, redactor, self.runs)
         # A hint only: some frameworks make each call in a new task, where it is unset or stale.
         self.caller: ContextVar[Step | None] = ContextVar("glassloop_caller", default=None)
@@ -96,7 +109,8 @@ class Tracker:
         step = next((step for step in reversed(run.waiting) if not step.tools_have_run), None)
         return (run, _tool_span_id(step)) if step else None
 
-    def begin(self, context: Context, now: int, redactor: Redactor) -> Placement:
+    def locate(self, context: Context, now: int, redactor: Redactor) -> Placement:
+        """Find a request's run, and end the step that it follows. `open_call` or `withdraw` must come next."""
         is_embedding, scope = context.request.operation == "embeddings", active_scope()
         boundary = scope.boundary if scope else None
         # The provider's user field is part of the request, and so is content.
@@ -114,12 +128,8 @@ class Tracker:
 
         self.runs.keep_open(run)
         run.calls_in_flight += 1
-        run.ledger.totals.calls += 1
         run.end = now
-        model = context.request.model
-        if model and model not in run.models:
-            run.models = (*run.models, model)[:_MOST_MODELS]
-        placement = Placement(run, run.ledger.totals.calls, _link(match), scope)
+        placement = Placement(run, _link(match), scope, instructions=_instructions(run, match, context))
         if scribe := self.scribes.for_run(run, context.request.dialect, redactor):
             placement.scribe, placement.context_numbers = scribe, scribe.write_context(context)
         if match and not match.answer.followed:
@@ -128,18 +138,40 @@ class Tracker:
             self.steps.end(step, step.replied_at)
         placement.cause_span_id = _cause(run, scope, match)
 
-        outer = (scope.span_id if scope else "") or run.identity.span_id
-        if is_embedding and (host or scope):
-            placement.parent_span_id = host[1] if host else outer
-        else:
-            run.steps += 1
-            step = placement.step = Step(run, run.steps, now, placement.number, placement.span_id, model, outer)
-            if scope and scope.kind == "step":
-                step.span_id, step.is_named = outer, True
-            placement.parent_span_id = step.span_id
-            run.activity, run.ran_unasked_tool = f"waiting for {model or 'the model'}", False
-            self.caller.set(step)
+        placement.parent_span_id = host[1] if host else ""
         return placement
+
+    def open_call(self, placement: Placement, sent: Context, now: int, *, is_edited: bool) -> None:
+        run, scope, model = placement.run, placement.scope, sent.request.model
+        run.ledger.totals.calls += 1
+        placement.number = run.ledger.totals.calls
+        if model and model not in run.models:
+            run.models = (*run.models, model)[:_MOST_MODELS]
+        if is_edited and placement.scribe:
+            placement.context_numbers = placement.scribe.write_context(sent)
+        outer = (scope.span_id if scope else "") or run.identity.span_id
+        if sent.request.operation == "embeddings" and (placement.parent_span_id or scope):
+            placement.parent_span_id = placement.parent_span_id or outer
+            return
+        run.steps += 1
+        step = placement.step = Step(run, run.steps, now, placement.number, placement.span_id, model, outer)
+        step.instructions, step.is_delegated = placement.instructions, bool(scope and scope.is_delegated)
+        if sent.history and sent.request.operation != "embeddings":
+            run.conversation.instructions = _system_of(sent), placement.instructions
+        if scope and scope.kind == "step":
+            step.span_id, step.is_named = outer, True
+        placement.parent_span_id = step.span_id
+        run.activity, run.ran_unasked_tool = f"waiting for {model or 'the model'}", False
+        self.caller.set(step)
+
+    def withdraw(self, placement: Placement) -> None:
+        """The request is not sent after all."""
+        run = placement.run
+        run.calls_in_flight -= 1
+        run.trail.calls.pop(run.ledger.totals.calls + 1, None)
+        run.ending, run.closes_at = "cancelled", 0.0
+        if not run.calls_in_flight and not run.holders:
+            self.runs.close(run)
 
     def _run_for(self, scope: Scope | None, match: Match | None, going_on: Run | None, now: int, user: str) -> Run:
         boundary = scope.boundary if scope else self.placer.take_stray()
@@ -179,6 +211,7 @@ class Tracker:
         placement: Placement,
         context: Context,
         reply: Reply | None,
+        bill: Bill | None,
         outcome: Outcome,
         error_type: str,
         end: int,
@@ -187,6 +220,9 @@ class Tracker:
         run.calls_in_flight -= 1
         run.end, run.report_at = max(run.end, end), 0.0
         run.ledger.totals.failed_calls += outcome == "error"
+        if bill:
+            run.ledger.add(bill)
+            run.tokens += (bill.usage.input or 0) + (bill.usage.output or 0)
         if step is None:
             return
 
@@ -204,6 +240,15 @@ class Tracker:
                 run.ends_with = (*run.ends_with, ending)[-_MOST_SEAMS:]
             if placement.scribe:
                 run.output = placement.scribe.summary(reply.choices[0])
+            if outcome != "error":
+                run.output_tool_calls += len(step.tools) * step.answers_by_tool
+                tools, is_answer = (
+                    tuple(tool.span_id for tool in step.tools),
+                    step.answers_by_tool or not (step.tools or step.action),
+                )
+                self._listener(
+                    run, Replied(placement.number, placement.span_id, context, reply, bill, tools, is_answer)
+                )
         if scope := placement.scope:
             scope.note_latest(placement.span_id, decision="")
             if reply and reply.choices:
@@ -231,12 +276,26 @@ def _tool_span_id(step: Step) -> str:
 
 def _goes_on(match: Match, context: Context) -> bool:
     step = match.answer.step
+    if step.run.stop:
+        return context.user_messages() == step.run.stop.user_messages
     if match.answer.followed and step.run.status == "completed":
         return False
     user_speaks = any(item.is_from_user for item in context.history[match.turn.stop :])
     if user_speaks and (step.answers_by_tool or acknowledges_output(context, match.turn)):
         return False
     return bool(step.tools) or step.paused or find_observed_result(context, match.turn) is not None
+
+
+def _system_of(context: Context) -> int:
+    return context.history[0].fingerprint if context.history and context.history[0].role == "system" else 0
+
+
+def _instructions(run: Run, match: Match | None, context: Context) -> Instructions:
+    """A turn that repeats no reply may still be the same agent's, in a conversation that the application has named."""
+    if match:
+        return match.answer.step.instructions
+    system, instructions = run.conversation.instructions or (0, {})
+    return instructions if system and system == _system_of(context) and not run.steps else {}
 
 
 def _link(match: Match | None) -> Link | None:

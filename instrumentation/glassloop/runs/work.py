@@ -13,6 +13,7 @@ from glassloop.core.values import Captured
 from glassloop.runs import application
 from glassloop.runs.book import summarise
 from glassloop.runs.digests import call_key
+from glassloop.runs.events import Declared, Listener
 from glassloop.runs.scopes import Boundary, Scope
 from glassloop.runs.state import AskedTool, Execution, Run, Step
 from glassloop.runs.tracker import Tracker
@@ -44,7 +45,8 @@ class Note:
 
 
 class WorkRecorder:
-    def __init__(self, tracker: Tracker, redactor: Redactor, sink: Sink) -> None:
+    def __init__(self, tracker: Tracker, redactor: Redactor, sink: Sink, listener: Listener) -> None:
+        self._listener = listener
         self._tracker = tracker
         self._placer = tracker.placer
         self._redactor = redactor
@@ -58,6 +60,12 @@ class WorkRecorder:
             boundary.parent_span = boundary.parent_span or application.parent_span()
         if scope.parent is None:
             self._placer.begin(boundary)
+        elif scope.kind == "agent":
+            self._placer.take_up_thread(boundary)
+        if scope.kind == "step" and scope.is_declared:
+            self._once_placed(
+                boundary, scope.start, lambda run: self._tell(run, scope, "step", scope.span_id, scope.name, None)
+            )
         if scope.kind == "tool" and not _is_inside_tool(scope):
             self._claim(scope)
         self._open[scope] = False
@@ -94,16 +102,20 @@ class WorkRecorder:
             record = self._record_tool if scope.kind == "tool" else self._record_scope
             self._once_placed(scope.boundary, ending.time, lambda run: record(run, scope, ending))
         if scope.parent is None:
-            self._end_boundary(scope.boundary, ending)
+            self._end_boundary(scope, ending)
 
-    def _end_boundary(self, boundary: Boundary, ending: Ending) -> None:
+    def _end_boundary(self, root: Scope, ending: Ending) -> None:
+        boundary = root.boundary
         if boundary.run is None and boundary.matters and boundary.kind != "part":
             self._placer.bind_to_new_run(boundary)
         boundary.ended = True
-        if boundary.run and boundary.kind == "part":
+        # A step or a tool that fails is often tried again. A chain that fails is the end.
+        if boundary.run and boundary.kind == "part" and (root.kind != "run" or ending.outcome == "ok"):
             self._tracker.runs.let_go(boundary.run)
         elif boundary.run:
-            self._tracker.runs.end_bounded(boundary.run, ending.outcome, ending.failure.type if ending.failure else "")
+            # A web framework may have turned a failed call into a polite page.
+            outcome = None if boundary.kind == "request" and ending.outcome == "ok" else ending.outcome
+            self._tracker.runs.end_bounded(boundary.run, outcome, ending.failure.type if ending.failure else "")
         elif boundary.held and boundary.kind == "part":
             if step := self._tracker.step_running_tools():
                 self._placer.bind(boundary, step.run)
@@ -138,6 +150,7 @@ class WorkRecorder:
             _key(scope),
             scope.given,
             ending.result,
+            not scope.asked and _is_inside_tool(scope),
         )
         if scope.asked:
             step, tool = scope.asked
@@ -146,13 +159,16 @@ class WorkRecorder:
                 # It has outlived its step.
                 self._tracker.steps.end(step, ending.time)
             return
-        tool = AskedTool(self._name(scope), "function", "", 0, scope.span_id, execution=execution)
+        tool = AskedTool(self._name(scope), "function", "", 0, span_id=scope.span_id, execution=execution)
         run.ran_unasked_tool = True
-        self._tracker.steps.end_unasked(run, tool, is_nested=_is_inside_tool(scope))
+        self._tracker.steps.end_unasked(run, tool)
 
     def _record_scope(self, run: Run, scope: Scope, ending: Ending) -> None:
         scribe, failure = self._tracker.scribes.for_run(run), ending.failure
         content = ending.result or scope.given
+        run.was_interrupted |= ending.interrupted
+        if scope.kind == "retrieval" and ending.result:
+            self._tell(run, scope, "retrieval", scope.span_id, scope.name, ending.result)
         self._sink(
             WorkRecord(
                 run=run.identity,
@@ -171,6 +187,9 @@ class WorkRecorder:
             )
         )
 
+    def _tell(self, run: Run, scope: Scope, kind: str, span_id: str, name: str, content: Captured | None) -> None:
+        self._listener(run, Declared(kind, span_id, name, content.value if content else None, scope.is_delegated))
+
     def _name(self, scope: Scope) -> str:
         # A plan is content, and its steps are often named in its words.
         if not self._tracker.scribes.keeps_content and scope.plan_item:
@@ -188,6 +207,7 @@ class WorkRecorder:
         self._once_placed(scope.boundary, note.time, lambda run: self._record_note(run, scope, note, cause))
 
     def _record_note(self, run: Run, scope: Scope, note: Note, cause: str) -> None:
+        self._tell(run, scope, note.kind, note.span_id, note.name, note.content)
         scribe = self._tracker.scribes.for_run(run) if note.content else None
         if scribe and note.content and note.kind == "goal" and not run.input:
             run.input = summarise(Message("user", (Text(note.content.value["goal"]),)), self._redactor)

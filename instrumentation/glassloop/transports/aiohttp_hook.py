@@ -1,14 +1,20 @@
 """Watch model calls in aiohttp, which google-genai uses for async calls whenever it is installed."""
 
+import asyncio
+import sys
 from collections.abc import Awaitable, Callable
-from types import ModuleType
+from http import HTTPStatus
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from glassloop.core.faults import contained
 from glassloop.core.patching import replaces
+from glassloop.core.verdicts import Answer
 from glassloop.pipeline.pipeline import CurrentPipeline
 from glassloop.transports.tee import Tee
-from glassloop.transports.watching import Watched, begin, is_model_path
+from glassloop.transports.watching import Gate, Watched, begin, is_model_path
+
+_OF_THE_BODY = ("content-length", "content-type")
 
 
 def patch(aiohttp: ModuleType, current_pipeline: CurrentPipeline) -> None:
@@ -17,11 +23,21 @@ def patch(aiohttp: ModuleType, current_pipeline: CurrentPipeline) -> None:
 
     @replaces(aiohttp.ClientSession, "_request")
     async def watched_send(session: Any, method: str, str_or_url: Any, **options: Any) -> Any:
-        watched = None
+        gate = None
         with contained("reading a request"):
-            watched = _begin(current_pipeline, session, method, str_or_url, options)
-        if watched is None:
+            gate = _begin(current_pipeline, session, method, str_or_url, options)
+        if gate is None:
             return await send(session, method, str_or_url, **options)
+        if isinstance(watched := await gate.pass_through_async(), Answer):
+            response = _answer(aiohttp, session._build_url(str_or_url), watched)
+            if options.get("raise_for_status", session.raise_for_status) is True:
+                response.raise_for_status()
+            return response
+        if watched.edit:
+            given = {**session.headers, **dict(options.get("headers") or {})}
+            headers = {name: value for name, value in given.items() if name.lower() not in _OF_THE_BODY}
+            str_or_url, body = watched.edit
+            options |= {"json": None, "data": body, "headers": headers | {"content-type": "application/json"}}
         with watched:
             response = await send(session, method, str_or_url, **options)
         with contained("reading a response"):
@@ -30,7 +46,7 @@ def patch(aiohttp: ModuleType, current_pipeline: CurrentPipeline) -> None:
         return response
 
 
-def _begin(pipeline: CurrentPipeline, session: Any, method: str, url: Any, options: dict[str, Any]) -> Watched | None:
+def _begin(pipeline: CurrentPipeline, session: Any, method: str, url: Any, options: dict[str, Any]) -> Gate | None:
     if not is_model_path(method.upper(), str(url)):
         return None
     body = options.get("data") if options.get("json") is None else session.json_serialize(options["json"])
@@ -38,6 +54,22 @@ def _begin(pipeline: CurrentPipeline, session: Any, method: str, url: Any, optio
         return None
     headers = {**session.headers, **dict(options.get("headers") or {})}
     return begin(pipeline(), str(session._build_url(url)), headers, body.encode() if isinstance(body, str) else body)
+
+
+def _answer(aiohttp: ModuleType, url: Any, answer: Answer) -> Any:
+    """aiohttp makes a response only from a connection, so this one's fields are set by hand."""
+    multidict = sys.modules["multidict"]
+    response = aiohttp.ClientResponse.__new__(aiohttp.ClientResponse)
+    response._cache, response._traces, response._history, response._loop = {}, [], (), asyncio.get_running_loop()
+    response.method, response.status, response.reason = "POST", answer.status, HTTPStatus(answer.status).phrase
+    response._headers = multidict.CIMultiDictProxy(multidict.CIMultiDict(answer.headers))
+    response._url = response._real_url = url
+    response._request_info = aiohttp.RequestInfo(url, "POST", response._headers, url)
+    no_connection = SimpleNamespace(_reading_paused=False, pause_reading=lambda: None, resume_reading=lambda **_: None)
+    response.content = aiohttp.StreamReader(no_connection, len(answer.body) + 1, loop=response._loop)
+    response.content.feed_data(answer.body)
+    response.content.feed_eof()
+    return response
 
 
 def _copying(name: str) -> Callable[..., Awaitable[Any]]:

@@ -1,11 +1,15 @@
 """Watch Bedrock calls in botocore, and so in boto3."""
 
+import copy
+import io
+import sys
 from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
 from glassloop.core.faults import contained
 from glassloop.core.patching import replaces
+from glassloop.core.verdicts import Answer
 from glassloop.pipeline.pipeline import CurrentPipeline
 from glassloop.transports.tee import SyncTee
 from glassloop.transports.watching import Watched, begin, is_model_path
@@ -17,18 +21,32 @@ def patch(endpoint: ModuleType, current_pipeline: CurrentPipeline) -> None:
 
     @replaces(endpoint.Endpoint, "_send")
     def watched_send(self: Any, request: Any) -> Any:
-        watched = None
+        gate = None
         with contained("reading a request"):
             if is_model_path(request.method, request.url) and isinstance(body := request.body, bytes | str):
                 raw = body.encode() if isinstance(body, str) else body
-                watched = begin(current_pipeline(), request.url, request.headers, raw)
-        if watched is None:
+                gate = begin(current_pipeline(), request.url, request.headers, raw)
+        if gate is None:
             return send(self, request)
+        if isinstance(watched := gate.pass_through(), Answer):
+            return _answer(request, watched)
         with watched:
-            response = send(self, request)
+            response = send(self, _edited(request, *watched.edit) if watched.edit else request)
         with contained("reading a response"):
             _tee(watched, request, response)
         return response
+
+
+def _edited(request: Any, url: str, body: bytes) -> Any:
+    edited = copy.copy(request)
+    edited.url, edited.body, edited.headers = url, body, request.headers.copy()
+    edited.headers["Content-Length"] = str(len(body))
+    return edited
+
+
+def _answer(request: Any, answer: Answer) -> Any:
+    raw = sys.modules["urllib3"].HTTPResponse(io.BytesIO(answer.body), preload_content=False)
+    return sys.modules["botocore.awsrequest"].AWSResponse(request.url, answer.status, answer.headers, raw)
 
 
 def _tee(watched: Watched, request: Any, response: Any) -> None:

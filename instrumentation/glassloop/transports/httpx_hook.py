@@ -6,16 +6,18 @@ the aiohttp ones that the openai and anthropic SDKs bring.
 
 from collections.abc import Callable
 from contextlib import suppress
+from datetime import timedelta
 from functools import partial
 from types import ModuleType
 from typing import Any
 
 from glassloop.core.faults import contained
 from glassloop.core.patching import replaces
+from glassloop.core.verdicts import Answer
 from glassloop.pipeline.pipeline import CurrentPipeline
 from glassloop.transports.tee import tee_classes
 from glassloop.transports.tool_http import trace_tool_request
-from glassloop.transports.watching import Watched, begin, is_model_path
+from glassloop.transports.watching import Gate, Watched, begin, is_model_path
 
 
 def patch(httpx: ModuleType, current_pipeline: CurrentPipeline) -> None:
@@ -24,19 +26,23 @@ def patch(httpx: ModuleType, current_pipeline: CurrentPipeline) -> None:
 
     @replaces(httpx.Client, "_send_single_request")
     def watched_send(client: Any, request: Any) -> Any:
-        watched = hook.begin(request)
-        if watched is None:
+        gate = hook.begin(request)
+        if gate is None:
             return hook.other_request(partial(send, client), is_async=False)(request)
+        if isinstance(watched := gate.pass_through(), Answer):
+            return hook.answer(request, watched)
         with watched:
-            return hook.tee(watched, send(client, request), hook.sync_tee)
+            return hook.tee(watched, send(client, hook.edited(request, watched)), hook.sync_tee)
 
     @replaces(httpx.AsyncClient, "_send_single_request")
     async def watched_send_async(client: Any, request: Any) -> Any:
-        watched = hook.begin(request)
-        if watched is None:
+        gate = hook.begin(request)
+        if gate is None:
             return await hook.other_request(partial(send_async, client), is_async=True)(request)
+        if isinstance(watched := await gate.pass_through_async(), Answer):
+            return hook.answer(request, watched)
         with watched:
-            return hook.tee(watched, await send_async(client, request), hook.async_tee)
+            return hook.tee(watched, await send_async(client, hook.edited(request, watched)), hook.async_tee)
 
 
 class _Hook:
@@ -45,13 +51,26 @@ class _Hook:
         self._pipeline = current_pipeline
         self.sync_tee, self.async_tee = tee_classes(httpx)
 
-    def begin(self, request: Any) -> Watched | None:
+    def begin(self, request: Any) -> Gate | None:
         with contained("reading a request"):
             url = str(request.url)
             # Any other kind of body could be read only once, and is the caller's.
             if is_model_path(request.method, url) and isinstance(request.stream, self._httpx.ByteStream):
                 return begin(self._pipeline(), url, request.headers, request.read())
         return None
+
+    def edited(self, request: Any, watched: Watched) -> Any:
+        """A copy: the SDK may send the agent's own request again."""
+        if watched.edit is None:
+            return request
+        url, body = watched.edit
+        headers = [pair for pair in request.headers.raw if pair[0].lower() != b"content-length"]
+        return self._httpx.Request(request.method, url, headers=headers, content=body, extensions=request.extensions)
+
+    def answer(self, request: Any, answer: Answer) -> Any:
+        response = self._httpx.Response(answer.status, headers=answer.headers, content=answer.body, request=request)
+        response.elapsed = timedelta()
+        return response
 
     def other_request(self, send: Callable[[Any], Any], *, is_async: bool) -> Callable[[Any], Any]:
         with contained("tracing a tool's request"):

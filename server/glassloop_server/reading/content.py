@@ -74,6 +74,18 @@ class Content:
         return value if isinstance(value, dict) else {"value": value}
 
 
+def request_of(context: list[StoredMessage]) -> jsonio.Object:
+    """The body of the request that these pieces make."""
+    body: jsonio.Object = {}
+    for piece in context:
+        value = jsonio.loads(piece.body)
+        if piece.kind == "message":
+            body.setdefault(piece.slot, []).append(value)
+        else:
+            body |= value if piece.kind == "parameters" else {piece.slot: value}
+    return body
+
+
 def result_text(stored: StoredMessage, tool: Span) -> str:
     parts, index = parts_of(stored), tool.number(names.TOOL_RESULT_PART)
     if stored.dialect and index is not None and index < len(parts) and isinstance(result := parts[index], ToolResult):

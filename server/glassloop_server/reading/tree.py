@@ -8,9 +8,16 @@ from msgspec import Struct, field
 from glassloop.core import display, jsonio, names
 from glassloop.core.messages import SUMMARY_LENGTH
 from glassloop_server.reading.content import Content
-from glassloop_server.store.models import Run, Span
+from glassloop_server.store.models import Finding, Run, Span
 
 _DEEPEST = 40
+_GUARD_WORDS = {
+    "hint": ("added a hint", "would add a hint"),
+    "answer": ("forced an answer", "would force an answer"),
+    "degrade": ("chose the cheaper model", "would choose the cheaper model"),
+    "fallback": ("gave the fallback reply", "would give the fallback reply"),
+    "stop": ("stopped the run", "would stop the run"),
+}
 
 
 class Node(Struct, kw_only=True):
@@ -28,6 +35,8 @@ class Node(Struct, kw_only=True):
     # The start of a reply, a result or an error.
     summary: str = ""
     notes: list[str] = field(default_factory=list)
+    # The kinds of those that it is evidence for.
+    findings: list[str] = field(default_factory=list)
     # These include the children's.
     input_tokens: int = 0
     output_tokens: int = 0
@@ -38,9 +47,11 @@ class Node(Struct, kw_only=True):
     children: list["Node"] = field(default_factory=list)
 
 
-def build_tree(run: Run, spans: list[Span], content: Content) -> list[Node]:
+def build_tree(run: Run, spans: list[Span], content: Content, findings: list[Finding]) -> list[Node]:
     by_id = {span.span_id: span for span in spans if span.type != "run"}
     nodes = {span_id: _node(span, content) for span_id, span in by_id.items()}
+    for span_id, node in nodes.items():
+        node.findings = sorted({finding.kind for finding in findings if span_id in finding.evidence})
     root_ids = {span.span_id for span in spans if span.type == "run"}
     for span in by_id.values():
         elapsed = max(span.duration, run.duration - (span.start - run.start).total_seconds())
@@ -114,6 +125,10 @@ def _node(span: Span, content: Content) -> Node:
         node.name = span.tool
         node.arguments = _shorten(content.text(span, names.TOOL_ARGUMENTS) or content.asked_arguments(span) or "")
         node.summary = _shorten(content.text(span, names.TOOL_RESULT, names.TOOL_RETURNED, names.ERROR_MESSAGE) or "")
+    elif span.type == "guard":
+        action, is_enforced = attributes.get(names.GUARD_ACTION, ""), attributes.get(names.GUARD_ENFORCED) == "true"
+        done, undone = _GUARD_WORDS.get(action, (action, action))
+        node.name, node.arguments = f"guard {done if is_enforced else undone}", attributes.get(names.GUARD_REASON, "")
     elif span.type == "http":
         node.name = f"{span.name} {attributes.get('http.url') or attributes.get('url.full', '')}"
     else:
@@ -143,7 +158,12 @@ def _notes(span: Span) -> Iterator[str]:
         yield span.outcome
     if (span.number(names.ATTEMPTS) or 0) > 1:
         yield f"{span.number(names.ATTEMPTS)} attempts"
-    flags = {names.INFERRED: "inferred", names.TOOL_SHARED: "shared time", names.AMBIGUOUS: "ambiguous link"}
+    flags = {
+        names.INFERRED: "inferred",
+        names.TOOL_SHARED: "shared time",
+        names.AMBIGUOUS: "ambiguous link",
+        names.EDITED: "edited",
+    }
     yield from (note for attribute, note in flags.items() if attribute in span.attributes)
 
 

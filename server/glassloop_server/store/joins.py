@@ -40,7 +40,8 @@ class Joiner:
         self._joining = threading.Lock()
         self._seen: object = None
 
-    def join(self) -> None:
+    def join(self) -> bool:
+        """False if no run has been stored since the last time."""
         try:
             with self._joining:
                 # ClickHouse answers this from its parts' metadata.
@@ -48,9 +49,11 @@ class Joiner:
                     "SELECT max(max_block_number) FROM system.parts"
                     " WHERE database = currentDatabase() AND table = 'run_states'"
                 )
-                if state != self._seen:
-                    self._join()
-                    self._seen = state
+                if state == self._seen:
+                    return False
+                self._join()
+                self._seen = state
+                return True
         except ClickHouseError as error:
             raise StoreError(f"cannot join conversations: {error}") from None
 

@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 
 from glassloop.core import names
 
-Status = Literal["running", "completed", "failed", "cancelled", "abandoned"]
+Status = Literal["running", "completed", "failed", "cancelled", "stopped", "abandoned"]
 SortKey = Literal["start", "duration", "cost", "tokens", "calls", "tool_calls"]
 
 
@@ -42,6 +42,24 @@ class Run(Struct):
     reasoning_tokens: int
     cost: float
     cache_savings: float
+    # Their kinds.
+    findings: list[str] = []
+
+
+class Finding(Struct):
+    run_id: str
+    id: str
+    time: datetime
+    found_by: str
+    kind: str
+    severity: str
+    subject: str
+    message: str
+    call: int
+    evidence: list[str]
+    wasted_tokens: int
+    wasted_cost: float
+    unpriced: bool
 
 
 class RunFilter(Struct, frozen=True):
@@ -51,6 +69,9 @@ class RunFilter(Struct, frozen=True):
     user: str = ""
     conversation: str = ""
     tag: str = ""
+    # A kind of finding, or "any"; and what it must be about.
+    finding: str = ""
+    subject: str = ""
     q: Annotated[str, Meta(max_length=1000)] = ""
     sort: SortKey = "start"
     order: Literal["asc", "desc"] = "desc"

@@ -9,12 +9,14 @@ from clickhouse_connect.driver import Client
 from clickhouse_connect.driver.exceptions import ClickHouseError
 
 from glassloop_server.store.engine import StoreError
-from glassloop_server.store.models import FoundMessage, Loss, Run, RunFilter, Span, StoredMessage
+from glassloop_server.store.models import Finding, FoundMessage, Loss, Run, RunFilter, Span, StoredMessage
 
 Row = TypeVar("Row")
 
+_MOST_IDS = 1000
 _SORT_COLUMNS = {"tokens": "input_tokens + output_tokens"}
-_RUN_COLUMNS = ", ".join(Run.__struct_fields__)
+_RUN_COLUMNS = ", ".join(name for name in Run.__struct_fields__ if name != "findings")
+_FLAGGED = "SELECT run_id FROM findings WHERE {finding:String} IN (kind, 'any') AND {subject:String} IN (subject, '')"
 _MESSAGE_COLUMNS = "number, kind, dialect, slot, role, summary, toString(digest) AS digest, body"
 # Base64 blobs are left out; the pieces of an oversized text are not.
 _MATCHES = (
@@ -43,14 +45,14 @@ class Reader:
             "service = {service:String}": wanted.service,
             "has(models, {model:String})": wanted.model,
             "has(tags, {tag:String})": wanted.tag,
+            f"id IN ({_FLAGGED})": wanted.finding,
             "user = {user:String}": wanted.user,
             "conversation_id = {conversation:String}": wanted.conversation,
             f"(startsWith(id, {{q:String}}) OR id IN (SELECT run_id FROM messages WHERE {_MATCHES}))": wanted.q,
         }
         where = " AND ".join(condition for condition, value in conditions.items() if value) or "true"
-        return self.rows(
-            Run,
-            f"SELECT {_RUN_COLUMNS} FROM runs WHERE {where}"
+        return self._runs(
+            f"WHERE {where}"
             f" ORDER BY {_SORT_COLUMNS.get(wanted.sort, wanted.sort)} {wanted.order}, start DESC, id"
             " LIMIT {limit:UInt64} OFFSET {offset:UInt64}",
             **msgspec.structs.asdict(wanted) | {"limit": wanted.limit + extra_rows},
@@ -59,8 +61,25 @@ class Reader:
         )
 
     def runs_starting_with(self, prefix: str) -> list[Run]:
-        sql = f"SELECT {_RUN_COLUMNS} FROM runs WHERE startsWith(id, {{prefix:String}}) ORDER BY id LIMIT 5"
-        return self.rows(Run, sql, prefix=prefix)
+        return self._runs("WHERE startsWith(id, {prefix:String}) ORDER BY id LIMIT 5", prefix=prefix)
+
+    def _runs(self, clauses: str, **parameters: Any) -> list[Run]:
+        runs = self.rows(Run, f"SELECT {_RUN_COLUMNS} FROM runs {clauses}", **parameters)
+        # A long list of ids would pass the limit on a query's size.
+        wanted = "{ids:Array(String)}" if len(runs) <= _MOST_IDS else "(SELECT run_id FROM findings)"
+        sql = f"SELECT run_id, groupUniqArray(kind) AS kinds FROM findings WHERE run_id IN {wanted} GROUP BY ALL"
+        found = self.rows(dict, sql, ids=[run.id for run in runs[:_MOST_IDS]]) if runs else []
+        kinds = {row["run_id"]: sorted(row["kinds"]) for row in found}
+        for run in runs:
+            run.findings = kinds.get(run.id, [])
+        return runs
+
+    def findings(self, run_ids: Collection[str]) -> list[Finding]:
+        sql = "SELECT * FROM findings FINAL WHERE run_id IN {ids:Array(String)} ORDER BY call, time, id"
+        return self.rows(Finding, sql, ids=list(run_ids))
+
+    def finding_kinds(self) -> list[str]:
+        return self._values("SELECT DISTINCT kind FROM findings ORDER BY kind LIMIT 200")
 
     def services(self) -> list[str]:
         return self._values("SELECT DISTINCT service FROM run_states ORDER BY service LIMIT 200")

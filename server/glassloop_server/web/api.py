@@ -15,9 +15,10 @@ from glassloop_server.reading.state import state_at
 from glassloop_server.reading.tree import build_tree
 from glassloop_server.store.history import Minimums, distributions
 from glassloop_server.store.models import RunFilter, Span
+from glassloop_server.store.problems import ProblemFilter, costliest_problems
 from glassloop_server.store.rankings import Ranking, rank
 from glassloop_server.store.reader import Reader
-from glassloop_server.web.backend import CurrentBackend, CurrentReader, json_response, parse_query
+from glassloop_server.web.backend import CurrentBackend, CurrentReader, ReviewedReader, json_response, parse_query
 
 router = APIRouter(prefix="/api")
 
@@ -28,15 +29,17 @@ def health(backend: CurrentBackend) -> Response:
 
 
 @router.get("/runs")
-def list_runs(request: Request, reader: CurrentReader) -> Response:
+def list_runs(request: Request, reader: ReviewedReader) -> Response:
     return json_response(reader.runs(parse_query(request, RunFilter)))
 
 
 @router.get("/runs/{reference}")
-def one_run(reference: str, reader: CurrentReader) -> Response:
+def one_run(reference: str, reader: ReviewedReader) -> Response:
     run = find_run(reader, reference)
     spans = reader.spans([run.id])
-    return json_response(msgspec.structs.asdict(run) | {"steps": build_tree(run, spans, Content(reader, spans))})
+    findings = reader.findings([run.id])
+    steps = build_tree(run, spans, Content(reader, spans), findings)
+    return json_response(msgspec.structs.asdict(run) | {"findings": findings, "steps": steps})
 
 
 @router.get("/runs/{reference}/context")
@@ -89,6 +92,11 @@ def search(
 @router.get("/cost")
 def cost(request: Request, reader: CurrentReader) -> Response:
     return json_response(rank(reader, parse_query(request, Ranking)))
+
+
+@router.get("/findings")
+def findings(request: Request, reader: ReviewedReader) -> Response:
+    return json_response(costliest_problems(reader, parse_query(request, ProblemFilter)))
 
 
 @router.get("/history")

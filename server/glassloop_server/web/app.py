@@ -10,7 +10,7 @@ from starlette.exceptions import HTTPException
 
 from glassloop_server.reading.lookup import NotFound
 from glassloop_server.store.engine import StoreError
-from glassloop_server.web import api, console, monitoring, receiver
+from glassloop_server.web import api, console, fleet, monitoring, receiver
 from glassloop_server.web.backend import Backend, json_response
 from glassloop_server.web.guard import OwnOriginOnly
 from glassloop_server.web.templating import render
@@ -20,7 +20,7 @@ def create_app(backend: Backend, host_names: Collection[str] = ()) -> FastAPI:
     # The generated documentation pages would load scripts from the network.
     app = FastAPI(openapi_url=None)
     app.state.backend = backend
-    for router in (receiver.router, api.router, console.router, monitoring.router):
+    for router in (receiver.router, api.router, fleet.router, console.router, monitoring.router):
         app.include_router(router)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
     for kind in (HTTPException, RequestValidationError, NotFound, StoreError):

@@ -9,7 +9,10 @@ import msgspec
 from fastapi import Depends, HTTPException, Request, Response
 
 from glassloop.core.ids import new_id
+from glassloop_server.control.database import Database
+from glassloop_server.control.leases import Lessor
 from glassloop_server.ingest.intake import SpoolReader
+from glassloop_server.review.reviewer import Reviewer
 from glassloop_server.store.engine import StoreError
 from glassloop_server.store.joins import Joiner
 from glassloop_server.store.reader import Reader
@@ -19,6 +22,8 @@ log = logging.getLogger("glassloop.server")
 
 Query = TypeVar("Query")
 
+_LARGEST_JSON = 1 << 20
+
 
 @dataclass
 class Backend:
@@ -26,14 +31,20 @@ class Backend:
     writer: Writer
     spool: SpoolReader
     joiner: Joiner
+    reviewer: Reviewer
+    database: Database
+    lessor: Lessor
     instance: str = field(default_factory=new_id)
     last_used: float = field(default_factory=time.monotonic)
 
-    def catch_up(self) -> None:
+    def catch_up(self, *, with_review: bool = False) -> None:
         """An agent that has just exited may have left its last batches in the spool."""
         self.spool.read_in()
         try:
-            self.joiner.join()
+            if self.joiner.join():
+                self.reviewer.has_work = True
+            if with_review:
+                self.reviewer.review()
         except StoreError as error:
             log.error("%s", error)
 
@@ -53,6 +64,41 @@ def _reader(backend: CurrentBackend) -> Reader:
 
 
 CurrentReader = Annotated[Reader, Depends(_reader)]
+
+
+def _reviewed_reader(backend: CurrentBackend) -> Reader:
+    backend.catch_up(with_review=True)
+    return backend.reader
+
+
+# For a command that may come straight after its agent, and must not miss the server's own findings.
+ReviewedReader = Annotated[Reader, Depends(_reviewed_reader)]
+
+
+async def read_body(request: Request, largest: int) -> bytes:
+    too_large = HTTPException(413, f"the body is larger than {largest >> 20} MiB")
+    if int(request.headers.get("content-length", 0)) > largest:
+        raise too_large
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > largest:
+            raise too_large
+    return bytes(body)
+
+
+def json_body(shape: Any) -> Any:
+    """As a route's dependency. Another site's form cannot send this content type."""
+
+    async def parse(request: Request) -> Any:
+        if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
+            raise HTTPException(415, "Send application/json.")
+        try:
+            return msgspec.json.decode(await read_body(request, _LARGEST_JSON), type=shape)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            raise HTTPException(400, str(error)) from None
+
+    return Depends(parse)
 
 
 def parse_query(request: Request, shape: type[Query]) -> Query:

@@ -9,6 +9,7 @@ from glassloop_server.reading.lookup import CONTENT_WAS_OFF, NotFound, find_call
 from glassloop_server.reading.transcript import build_transcript
 from glassloop_server.reading.tree import build_tree, walk
 from glassloop_server.store.models import RunFilter
+from glassloop_server.store.problems import ProblemFilter, costliest_problems
 from glassloop_server.store.rankings import Ranking, rank
 from glassloop_server.web.backend import CurrentReader, parse_query
 from glassloop_server.web.panes import View, describe
@@ -31,6 +32,7 @@ def run_list(request: Request, reader: CurrentReader) -> Response:
         wanted=wanted,
         services=reader.services(),
         models=reader.models(),
+        kinds=reader.finding_kinds(),
     )
 
 
@@ -46,7 +48,8 @@ def run_page(
     run = find_run(reader, reference)
     spans = reader.spans([run.id])
     content = Content(reader, spans)
-    rows = list(walk(build_tree(run, spans, content)))
+    findings = reader.findings([run.id])
+    rows = list(walk(build_tree(run, spans, content, findings)))
     has_calls = any(item.type == "model" for item in spans)
     chosen = find_span(run, spans, span) if span else find_call(run, spans, call) if has_calls or call else None
     pane = describe(reader, run, spans, content, chosen, view) if chosen else {}
@@ -56,6 +59,8 @@ def run_page(
         "run.html",
         run=run,
         rows=rows,
+        findings=findings,
+        spans={span.span_id: span for span in spans},
         scale=max(run.duration, 1e-6, *ends),
         chosen=chosen,
         view=view,
@@ -83,6 +88,12 @@ def conversation(
 def cost(request: Request, reader: CurrentReader) -> Response:
     wanted = parse_query(request, Ranking)
     return render(request, "cost.html", wanted=wanted, spenders=rank(reader, wanted))
+
+
+@router.get("/findings")
+def problems(request: Request, reader: CurrentReader) -> Response:
+    wanted = parse_query(request, ProblemFilter)
+    return render(request, "findings.html", wanted=wanted, problems=costliest_problems(reader, wanted))
 
 
 @router.get("/messages/{book_id}/{number}")

@@ -14,6 +14,7 @@ from prometheus_client.registry import Collector
 
 from glassloop_server.store.engine import StoreError
 from glassloop_server.store.history import current_streaks, recently_abandoned
+from glassloop_server.store.problems import lately_found_by_server
 from glassloop_server.store.reader import Reader
 from glassloop_server.web.backend import CurrentReader
 from glassloop_server.web.templating import render
@@ -38,7 +39,14 @@ class _Gauges(Collector):
             "How many of the newest runs in a row retried a tool.",
             labels=[*_LABELS, "gen_ai_tool_name"],
         )
+        findings = GaugeMetricFamily(
+            "glassloop_server_findings",
+            "Findings of the last 15 minutes in conversations that span processes.",
+            labels=[*_LABELS, "glassloop_finding_kind", "glassloop_finding_severity"],
+        )
         try:
+            for found in lately_found_by_server(self._reader):
+                findings.add_metric([found.service, found.agent, found.kind, found.severity], found.value)
             for runs in recently_abandoned(self._reader):
                 abandoned.add_metric([runs.service, runs.agent], runs.value)
             for streak in current_streaks(self._reader):
@@ -48,7 +56,7 @@ class _Gauges(Collector):
             is_up.add_metric([], 0)
         else:
             is_up.add_metric([], 1)
-        yield from (is_up, abandoned, streaks)
+        yield from (is_up, abandoned, streaks, findings)
 
 
 @router.get("/metrics")

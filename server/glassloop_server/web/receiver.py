@@ -10,7 +10,7 @@ from starlette.concurrency import run_in_threadpool
 from glassloop_server.ingest import decoding
 from glassloop_server.ingest.intake import store_request
 from glassloop_server.store.writer import Writer
-from glassloop_server.web.backend import CurrentBackend
+from glassloop_server.web.backend import CurrentBackend, read_body
 
 log = logging.getLogger("glassloop.server")
 router = APIRouter()
@@ -25,23 +25,12 @@ async def receive(signal: Literal["traces", "logs", "metrics"], request: Request
     if media_type not in (_PROTOBUF, _JSON) or encoding not in ("identity", "gzip", "deflate"):
         raise HTTPException(415, f"Send {_PROTOBUF} or {_JSON}, plain or with gzip or deflate.")
     try:
-        body = await _read_body(request)
+        body = await read_body(request, decoding.LARGEST_BODY)
         return await run_in_threadpool(_accept, backend.writer, signal, body, media_type, encoding)
     except decoding.TooLarge as error:
         raise HTTPException(413, str(error)) from None
     except decoding.Malformed as error:
         raise HTTPException(400, str(error)) from None
-
-
-async def _read_body(request: Request) -> bytes:
-    if int(request.headers.get("content-length", 0)) > decoding.LARGEST_BODY:
-        raise decoding.TooLarge
-    body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > decoding.LARGEST_BODY:
-            raise decoding.TooLarge
-    return bytes(body)
 
 
 def _accept(writer: Writer, signal: str, body: bytes, media_type: str, encoding: str) -> Response:

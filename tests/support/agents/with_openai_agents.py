@@ -10,14 +10,18 @@ def agent():
 
 
 async def in_a_task(question):
-    return (await Runner.run(agent(), question)).final_output
+    return (await Runner.run(agent(), question, max_turns=200)).final_output
 
 
 async def streamed(question):
-    result = Runner.run_streamed(agent(), question)
+    result = Runner.run_streamed(agent(), question, max_turns=200)
     async for _ in result.stream_events():
         pass
     return result.final_output
 
 
-play(sync=lambda question: Runner.run_sync(agent(), question).final_output, asynchronous=in_a_task, streamed=streamed)
+play(
+    sync=lambda question: Runner.run_sync(agent(), question, max_turns=200).final_output,
+    asynchronous=in_a_task,
+    streamed=streamed,
+)

@@ -206,6 +206,7 @@ CREATE TABLE IF NOT EXISTS run_states (
     conversation_id String,
     trace_id String,
     service LowCardinality(String),
+    process UInt64,
     agent LowCardinality(String),
     version LowCardinality(String),
     user String,
@@ -251,6 +252,7 @@ SELECT
     a['gen_ai.conversation.id'] AS conversation_id,
     TraceId AS trace_id,
     ServiceName AS service,
+    cityHash64(ResourceAttributes['host.name'], ResourceAttributes['process.pid']) AS process,
     a['gen_ai.agent.name'] AS agent,
     a['gen_ai.agent.version'] AS version,
     a['user.id'] AS user,
@@ -294,6 +296,59 @@ CREATE TABLE IF NOT EXISTS conversation_joins (
 ) ENGINE = ReplacingMergeTree(joined_at)
 ORDER BY conversation_id;
 
+-- Each report of a finding, from its agent or from the server. The highest sequence number wins.
+CREATE TABLE IF NOT EXISTS findings (
+    run_id String,
+    id String,
+    sequence UInt64,
+    time DateTime64(9, 'UTC'),
+    service LowCardinality(String),
+    agent LowCardinality(String),
+    found_by LowCardinality(String),
+    kind LowCardinality(String),
+    severity LowCardinality(String),
+    subject String,
+    message String CODEC(ZSTD(3)),
+    call UInt32,
+    evidence Array(String),
+    wasted_tokens UInt64,
+    wasted_cost Float64,
+    unpriced Bool
+) ENGINE = ReplacingMergeTree(sequence)
+ORDER BY (run_id, id)
+SETTINGS fsync_after_insert = 1, fsync_part_directory = 1;
+
+CREATE MATERIALIZED VIEW IF NOT EXISTS findings_from_otlp TO findings AS
+WITH LogAttributes AS a
+SELECT
+    a['glassloop.run.id'] AS run_id,
+    a['glassloop.finding.id'] AS id,
+    toUInt64OrZero(a['glassloop.finding.sequence']) AS sequence,
+    Timestamp AS time,
+    ServiceName AS service,
+    a['gen_ai.agent.name'] AS agent,
+    'agent' AS found_by,
+    a['glassloop.finding.kind'] AS kind,
+    a['glassloop.finding.severity'] AS severity,
+    a['glassloop.finding.subject'] AS subject,
+    a['glassloop.finding.message'] AS message,
+    toUInt32OrZero(a['glassloop.call.number']) AS call,
+    JSONExtract(a['glassloop.finding.evidence'], 'Array(String)') AS evidence,
+    toUInt64OrZero(a['glassloop.finding.wasted_tokens']) AS wasted_tokens,
+    ifNotFinite(toFloat64OrZero(a['glassloop.finding.wasted_cost']), 0) AS wasted_cost,
+    mapContains(a, 'glassloop.cost.unpriced') AS unpriced
+FROM otel_logs
+WHERE EventName = 'glassloop.finding' AND run_id != '';
+
+-- Runs that the server has examined together with those of other processes, and how many calls they had then.
+CREATE TABLE IF NOT EXISTS reviewed_runs (
+    id String,
+    calls UInt32,
+    reviewed_at DateTime('UTC') DEFAULT now()
+) ENGINE = ReplacingMergeTree(calls)
+ORDER BY id
+TTL reviewed_at + INTERVAL 8 DAY;
+
 -- Every other log record: our reports of losses, and whatever other instrumentations send.
 CREATE TABLE IF NOT EXISTS events (
     name LowCardinality(String),
@@ -322,4 +377,6 @@ SELECT
     LogAttributes AS attributes,
     ResourceAttributes AS resource
 FROM otel_logs
-WHERE EventName NOT IN ('glassloop.message', 'glassloop.run', 'glassloop.call.pending', 'glassloop.work.pending');
+WHERE EventName NOT IN (
+    'glassloop.message', 'glassloop.run', 'glassloop.finding', 'glassloop.call.pending', 'glassloop.work.pending'
+);

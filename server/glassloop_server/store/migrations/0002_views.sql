@@ -3,7 +3,7 @@
 -- A run that misses three heartbeats is abandoned. The two seconds allow for the export interval.
 CREATE OR REPLACE VIEW runs AS
 SELECT
-    states.* EXCEPT (conversation_id, reported_status, last_active, heartbeat, sequence, continues, ends_with, stored_at),
+    states.* EXCEPT (conversation_id, reported_status, last_active, heartbeat, sequence, continues, ends_with),
     if(joined_to = '', states.conversation_id, joined_to) AS conversation_id,
     if(
         reported_status = 'running' AND dateDiff('millisecond', reported_at, now64(3)) > heartbeat * 3000 + 2000,

@@ -1,0 +1,123 @@
+"""Instructions that a history once held, and that cutting or summarising has taken out."""
+
+import re
+import sys
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from glassloop.core.detector_settings import Tuning
+from glassloop.core.overlap import flat
+from glassloop.detectors.wording import quote
+from glassloop.detectors.words import stems
+from glassloop.runs.context import Context
+from glassloop.runs.events import Requested
+from glassloop.runs.trail import Finding, Instructions, Said, Trail
+
+_LONGEST_SYSTEM = 20_000
+# A longer message from the user is mostly pasted material, whose orders are not the user's.
+_LONGEST_USER = 2000
+_MOST_MESSAGES = 64
+_SENTENCE = re.compile(r"(?<=[.!?。])\s+|\n+")
+# What is meant to hold from now on, as opposed to a request that the next reply settles.
+_STANDING = re.compile(
+    r"(?:^\W*|[,;:] |\b(?:please|and|but|you|should|so) )"
+    r"(?:always|never|do not|don['’]t|avoid|only|make sure|be sure|ensure|remember|keep|stick to|refrain|stop"  # noqa: RUF001
+    r"|(?:answer|reply|respond|write|speak)(?: \w+){0,3} (?:in|with|using)|use|call me|address me|limit)\b"
+    r"|\b(?:must|mustn|from now on|going forward|from here on|at all times|under no circumstances"
+    r"|whatever (?:you do|happens)|for the rest of|in every|in all|important|allergic|i (?:only|never|always)"
+    r"|i prefer|my budget|no more than|at most)\b",
+    re.IGNORECASE,
+)
+_SUMMARY = re.compile(r"summar|recap|so far|earlier conversation", re.IGNORECASE)
+_CUE_STEMS = stems("always never not don must please make sure ensure remember keep from now going forward important")
+
+
+def follow(before: Instructions, event: Requested, run_id: str) -> tuple[Instructions, list[Said]]:
+    """The instructions in this request, and those of the request that it follows that are gone."""
+    context = event.context
+    present = {item.fingerprint: i for i, item in enumerate(context.history) if item.role in ("system", "user")}
+    if present.keys() == before.keys():
+        return before, []
+    keeps_all = bool(context.request.previous_response_id or context.request.provider_conversation_id)
+    now = {fingerprint: said for fingerprint, said in before.items() if keeps_all or fingerprint in present}
+    for fingerprint in [fingerprint for fingerprint in present if fingerprint not in now]:
+        has_room = sum(map(bool, now.values())) < _MOST_MESSAGES
+        now[fingerprint] = _read(context, present[fingerprint], event, run_id) if has_room else ()
+    if keeps_all:
+        return {fingerprint: said for fingerprint, said in now.items() if said}, []
+    gone = [said for fingerprint, all_said in before.items() if fingerprint not in now for said in all_said]
+    return now, list(_lost(gone, context, before, now)) if gone else []
+
+
+def _read(context: Context, index: int, event: Requested, run_id: str) -> tuple[Said, ...]:
+    digest, text = context.history[index], context.history_message(index).text
+    if digest.role == "system":
+        # Most conversations have the same one.
+        text = sys.intern(text[:_LONGEST_SYSTEM])
+    elif (
+        digest.observes
+        or len(text) > _LONGEST_USER
+        or (index < len(context.history) - 1 and _SUMMARY.search(text[:200]))
+    ):
+        return ()
+    else:
+        text = "\n".join(part for part in _SENTENCE.split(text) if not part.endswith("?") and _STANDING.search(part))
+    return (Said(digest.role, text, run_id, event.call, event.span_id),) if text else ()
+
+
+def _lost(gone: list[Said], context: Context, before: Instructions, now: dict[int, tuple[Said, ...]]) -> Iterator[Said]:
+    """A sentence that lives on in another message is noted there in `now`, to be looked for when that one goes."""
+    texts = {
+        item.fingerprint: (item.role, context.history_message(index).text)
+        for index, item in enumerate(context.history)
+        if item.role != "tool"
+    }
+    carriers = {key: text for key, (role, text) in texts.items() if role != "assistant" or _SUMMARY.search(text[:200])}
+    words = {key: flat(text) for key, text in carriers.items()}
+    # A long system prompt has, somewhere, the words of any sentence.
+    passages = [
+        (key, stems(passage))
+        for key, text in carriers.items()
+        if not (key in before and texts[key][0] == "system")
+        for passage in _SENTENCE.split(text[:_LONGEST_SYSTEM])
+    ]
+    systems = [text for role, text in texts.values() if role == "system" and not _SUMMARY.search(text[:200])]
+    for said in gone:
+        if said.role == "system" and (_SUMMARY.search(said.text[:200]) or _is_replaced(said.text, systems)):
+            continue
+        for sentence in _sentences(said, is_whole_loss=not systems):
+            needle, wanted = flat(sentence), stems(sentence) - _CUE_STEMS
+            carrier = next((key for key, text in words.items() if needle in text), None) or next(
+                (key for key, held in passages if len(wanted & held) >= max(1, 0.5 * len(wanted))), None
+            )
+            if carrier is None:
+                yield replace(said, text=sentence)
+            elif said.role == "user" or texts[carrier][0] != "system":
+                now[carrier] = (*now.get(carrier, ()), replace(said, text=sentence))[-_MOST_MESSAGES:]
+
+
+def _is_replaced(old: str, systems: list[str]) -> bool:
+    """By other instructions, as after a hand-off, and not by a shorter copy of itself."""
+    return bool(systems) and not any(
+        len(new) < len(old) and all(part.rstrip(".… ") in old for part in _SENTENCE.split(new)[:-1] or [new])
+        for new in systems
+    )
+
+
+def _sentences(said: Said, *, is_whole_loss: bool) -> list[str]:
+    """Orders first. Of a system prompt that is only shorter, its dates and other passing facts do not count."""
+    sentences = [part for part in _SENTENCE.split(said.text) if stems(part)][:200]
+    orders = [part for part in sentences if said.role == "user" or _STANDING.search(part) or " should " in part]
+    return orders or (sentences if is_whole_loss else [])
+
+
+def context_loss(trail: Trail, event: Requested, settings: Tuning) -> Iterator[Finding]:
+    if not trail.lost:
+        return
+    first, more = trail.lost[0], len(trail.lost) - 1
+    seen = f"call {first.call}" if first.run_id == trail.run_id else "an earlier turn"
+    others = f", nor {more} more" if more else ""
+    message = f"Call {event.call} no longer holds the instruction {quote(first.text)} from {seen}{others}."
+    evidence = (*([first.span_id] if first.run_id == trail.run_id else []), event.span_id)
+    yield Finding("context_loss", message, "warning", evidence, problem=("context_loss", event.call))

@@ -1,0 +1,99 @@
+"""Actions that the declared plan does not cover. Words are compared, with a few synonyms, and no model is asked."""
+
+from collections.abc import Iterator, Sequence
+
+from glassloop.core import jsonio
+from glassloop.core.detector_settings import Tuning
+from glassloop.detectors.wording import quote
+from glassloop.detectors.words import stem_list, stems
+from glassloop.runs.events import Declared, ToolEnded
+from glassloop.runs.trail import Finding, Trail
+
+# Looking things up, thinking and answering serve any plan.
+_ALWAYS_FINE = stems(
+    "get fetch load read find search look lookup retrieve query list check view open inspect gather collect"
+    " think plan replan revise reflect retry answer respond reply final finish done stop ask"
+    " calculate calculator compute"
+)
+_EMPTY_VERBS = stems("call run do use make perform execute start tool step")
+_SYNONYMS = [
+    stems(words)
+    for words in (
+        "chart plot plotting graph draw visualise visualize render diagram",
+        "clean cleanse tidy dedupe deduplicate normalise sanitise scrub",
+        "write draft compose summarise summary report generate create",
+        "send email mail notify message tell inform post",
+        "book reserve buy purchase",
+        "update modify change edit amend adjust",
+        "cancel void",
+        "delete remove drop erase purge",
+        "refund reimburse repay",
+        "return",
+        "exchange swap replace",
+        "save store export upload persist",
+        "transfer escalate hand",
+        "pay charge bill",
+        "analyse analyze evaluate assess compare",
+        "translate",
+        "train fit",
+        "deploy release publish",
+    )
+]
+
+
+def declared_action(event: Declared) -> str:
+    return (
+        event.name
+        if event.kind == "step"
+        else jsonio.as_text(event.content["action"])
+        if event.kind == "decision"
+        else ""
+    )
+
+
+def plan_drift(trail: Trail, event: Declared | ToolEnded, settings: Tuning) -> Iterator[Finding]:
+    if not trail.plan or event.is_delegated:
+        return
+    if isinstance(event, Declared):
+        action, wasted = declared_action(event), {}
+        if not action or _fits(action, trail.plan):
+            return
+        doing = quote(action)
+    else:
+        action, doing, wasted = event.name, event.name, {event.call: event.share}
+        if action in settings.ignore_tools or _fits(action, trail.plan):
+            return
+        # A tool's name may be in another language than the plan, or be a helper of a step that is in it.
+        is_vouched_for = bool(trail.intent) and _fits(trail.intent, trail.plan) and not _is_plain_verb(action)
+        if is_vouched_for or not any(item.isascii() for item in trail.plan):
+            return
+    message = (
+        f"The agent turns to {doing}, which is not in its plan {quote('; '.join(trail.plan))}, and has not revised it."
+    )
+    call = event.call if isinstance(event, ToolEnded) else None
+    evidence = (trail.plan_span_id, event.span_id)
+    yield Finding("plan_drift", message, "warning", evidence, wasted, problem=trail.plan_span_id, call=call)
+
+
+def _words(action: str) -> list[str]:
+    return [word for word in stem_list(action[:200]) if word not in _EMPTY_VERBS]
+
+
+def _is_plain_verb(action: str) -> bool:
+    return any(word in group for word in _words(action)[:1] for group in _SYNONYMS)
+
+
+def _fits(action: str, plan: Sequence[str]) -> bool:
+    words = _words(action)
+    if not words or action in plan or words[0] in _ALWAYS_FINE:
+        return True
+    if not _is_plain_verb(action) and words[-1] in _ALWAYS_FINE:
+        return True
+    for item in plan[:100]:
+        own = stems(item[:500])
+        planned = own.union(*(group for group in _SYNONYMS if group & own))
+        shared = [word for word in words if word in planned]
+        # "clean data" is not "load data": where the verb is one that we know, it must agree.
+        if words[0] in shared or (shared and not _is_plain_verb(action)) or len(shared) > 0.7 * len(words):
+            return True
+    return False

@@ -1,0 +1,96 @@
+"""This process's talks with the server, on a thread of their own."""
+
+import os
+import threading
+import time
+from contextlib import suppress
+from typing import Any
+from urllib.parse import urlsplit
+
+import msgspec
+
+from glassloop.core.faults import contained, warn_once
+from glassloop.core.home import recorded_server, write_private_file
+from glassloop.core.ids import new_id
+from glassloop.core.leases import LeaseReply, LeaseRequest
+from glassloop.core.settings import fleet_path, home
+from glassloop.export.destination import LOOPBACK
+from glassloop.pipeline.pipeline import Pipeline
+
+_LEASE_SECONDS = 1.0
+_SETTINGS_SECONDS = 5.0
+_TIMEOUT_SECONDS = 5.0
+_LARGEST_REPLY = 2_000_000
+
+
+class ServerLink:
+    def __init__(self, pipeline: Pipeline, service: str, working: threading.RLock) -> None:
+        """`working` is held for our late imports, so that a fork waits for them."""
+        self._pipeline = pipeline
+        self._service = service[:256]
+        self._working = working
+        self._holder = new_id()
+        self._wake = threading.Event()
+        # A later claim must not overtake an earlier one.
+        self._leasing = threading.Lock()
+        self._started = False
+
+    def start_if_needed(self) -> None:
+        settings = self._pipeline.settings
+        if not self._started and (settings.fleet.follow or settings.budgets.needs_server()):
+            self._started = True
+            with suppress(RuntimeError):
+                threading.Thread(target=self._run, name="glassloop-link", daemon=True).start()
+
+    def hurry(self) -> None:
+        self._wake.set()
+
+    def close(self, timeout: float) -> None:
+        """Report what was spent, and give back the rest."""
+        if self._started and self._leasing.acquire(timeout=timeout):
+            self._lease(timeout, is_last=True)
+
+    def _run(self) -> None:
+        settings_due = 0.0
+        while True:
+            self._wake.clear()
+            with self._leasing, contained("leasing a budget"):
+                self._lease(_TIMEOUT_SECONDS)
+            if self._pipeline.settings.fleet.follow and time.monotonic() >= settings_due:
+                settings_due = time.monotonic() + _SETTINGS_SECONDS
+                with contained("fetching the fleet's settings"):
+                    self._fetch_settings()
+            self._wake.wait(_LEASE_SECONDS)
+
+    def _lease(self, timeout: float, *, is_last: bool = False) -> None:
+        claims = self._pipeline.budget_claims(is_last=is_last)
+        if claims is not None:
+            by_history = self._pipeline.settings.budgets.run.limit == "history"
+            request = msgspec.json.encode(LeaseRequest(self._holder, self._service, claims, by_history))
+            self._pipeline.grant_budgets(claims, self._ask("leases", LeaseReply, timeout, request))
+
+    def _fetch_settings(self) -> None:
+        """Kept in a file, so that the next process has them from its first call on."""
+        if (reply := self._ask("settings", dict[str, str], _TIMEOUT_SECONDS)) is not None:
+            text = reply.get("toml", "").encode()
+            if not fleet_path().exists() or fleet_path().read_bytes() != text:
+                write_private_file(fleet_path(), text)
+
+    def _ask(self, route: str, shape: Any, timeout: float, body: bytes | None = None) -> Any:
+        with self._working:
+            from http.client import HTTPException
+            from urllib.request import ProxyHandler, Request, build_opener
+
+        recorded = recorded_server(home())
+        url = os.environ.get("GLASSLOOP_SERVER", "").strip().rstrip("/") or (recorded.console if recorded else "")
+        try:
+            if not url.startswith(("http://", "https://")):
+                raise ValueError("set GLASSLOOP_SERVER, or run glassloop serve")
+            # A proxy cannot reach this machine's loopback.
+            opener = build_opener(ProxyHandler({} if urlsplit(url).hostname in LOOPBACK else None))
+            request = Request(f"{url}/api/{route}", body, {"content-type": "application/json"})
+            with opener.open(request, timeout=timeout) as response:
+                return msgspec.json.decode(response.read(_LARGEST_REPLY), type=shape)
+        except (OSError, ValueError, HTTPException, msgspec.DecodeError) as error:
+            warn_once(f"server {route}", f"cannot get {route} from the server: {error}")
+            return None

@@ -1,0 +1,119 @@
+"""A request on its way to the model: examined, and then sent, edited or answered by us."""
+
+import time
+from dataclasses import dataclass
+
+from glassloop.core import jsonio
+from glassloop.core.calls import Request, Usage
+from glassloop.core.faults import contained
+from glassloop.core.redaction import Redactor
+from glassloop.core.settings import Settings
+from glassloop.core.verdicts import Answer, Send, Verdict, Wait
+from glassloop.detectors.examiner import Examiner
+from glassloop.dialects import dialect_for
+from glassloop.pipeline.call_record import bill_for
+from glassloop.pipeline.exchange import Call, Exchange, HttpRequest
+from glassloop.policies import steering
+from glassloop.policies.governor import Governor
+from glassloop.policies.orders import Order
+from glassloop.runs import application
+from glassloop.runs.context import Context, DigestCache
+from glassloop.runs.events import Requested
+from glassloop.runs.tools import OUTPUT_TOOLS
+from glassloop.runs.tracker import Placement, Tracker
+
+_LONGEST_WAIT_NANOSECONDS = 2_000_000_000
+
+
+@dataclass(eq=False, slots=True)
+class Approach:
+    """A request that the agent wants to make."""
+
+    http: HttpRequest
+    context: Context
+    placement: Placement
+    body_hash: int
+    redactor: Redactor
+    start: int
+    verdict: Verdict = Wait()  # noqa: RUF009 (it is frozen)
+    # Set once the verdict is to send it.
+    exchange: Exchange | None = None
+    has_waited: bool = False
+
+
+def read_request(path: str, body: bytes) -> Request | None:
+    dialect = dialect_for(path)
+    try:
+        return dialect.read_request(path, jsonio.split_object(body)) if dialect else None
+    except ValueError:
+        return None
+
+
+class Admission:
+    """The pipeline holds the lock."""
+
+    def __init__(self, tracker: Tracker, examiner: Examiner, governor: Governor, digests: DigestCache) -> None:
+        self._tracker = tracker
+        self._examiner = examiner
+        self._governor = governor
+        self._digests = digests
+
+    def consider(self, approach: Approach, settings: Settings) -> None:
+        """Sets the verdict, unless that has to wait for the server."""
+        placement, context, now = approach.placement, approach.context, time.time_ns()
+        run, budgets = placement.run, self._governor.budgets
+        if self._governor.enforces and not run.stop and budgets.must_wait(run):
+            if now - approach.start < _LONGEST_WAIT_NANOSECONDS:
+                approach.has_waited = True
+                return
+            budgets.is_unreachable = True
+        if context.request.operation != "embeddings" and not (run.stop and self._governor.enforces):
+            event = Requested(run.ledger.totals.calls + 1, placement.span_id, context)
+            placement.instructions = self._examiner.follow_instructions(run, placement.instructions, event)
+            self._examiner.examine(run, event)
+
+        verdict: Send | Answer = Send()
+        with contained("guarding a run"):
+            verdict = self._verdict(approach, settings, now)
+        approach.verdict = verdict
+        if isinstance(verdict, Answer):
+            self._tracker.withdraw(placement)
+            return
+        # Time spent waiting is not the model's.
+        sent, start = context, now if approach.has_waited else approach.start
+        if verdict.body and (edited := read_request(verdict.path or approach.http.endpoint.path, verdict.body)):
+            sent = Context(edited, self._digests)
+        self._tracker.open_call(placement, sent, start, is_edited=sent is not context)
+        twin = application.twin()
+        call = Call(
+            approach.http.endpoint,
+            context,
+            sent,
+            verdict,
+            placement,
+            start,
+            approach.body_hash,
+            approach.redactor,
+            twin,
+        )
+        approach.exchange = Exchange(call, start)
+
+    def _verdict(self, approach: Approach, settings: Settings, now: int) -> Send | Answer:
+        http, context, run = approach.http, approach.context, approach.placement.run
+        request = context.request
+        order: Order | None = self._governor.decide(
+            run,
+            context,
+            now,
+            lambda: bill_for(request, http.endpoint, Usage(), None, now, settings.prices),
+            can_edit=not http.is_signed,
+        )
+        if order and order.action == "fallback" and request.operation != "embeddings":
+            return steering.fallback(request, http.endpoint.path, order, settings.budgets.fallback_reply)
+        if order and order.action in ("stop", "fallback"):
+            return steering.refusal(order)
+        if http.is_signed or not (order or run.conversation.insertions):
+            return Send()
+        model = settings.budgets.cheaper_than(request.model) if order and order.action == "degrade" else ""
+        output_tools = (*OUTPUT_TOOLS, *settings.tools.output_tools)
+        return steering.edit(context, http.body, http.endpoint.path, run.conversation, order, model, output_tools)

@@ -1,0 +1,120 @@
+"""Decide what becomes of a run's next model call, and record it. The pipeline holds the lock."""
+
+from collections.abc import Callable, Iterable
+
+from msgspec.structs import replace
+
+from glassloop.core.faults import warn_once
+from glassloop.core.ids import new_id
+from glassloop.core.policy_settings import GuardSettings
+from glassloop.core.prices import Bill
+from glassloop.core.records import GuardRecord, Sink
+from glassloop.core.settings import Settings
+from glassloop.policies import guards
+from glassloop.policies.budgets import Budgets
+from glassloop.policies.orders import ACTIONS, Order
+from glassloop.runs.context import Context
+from glassloop.runs.state import Run, Stop
+
+# An answer that fails, or that the agent rejects, may be asked for once more.
+_MOST_FORCED_CALLS = 2
+_TOOL_LIMITS = ("max_tool_calls", "max_same_tool_in_a_row")
+
+
+class Governor:
+    def __init__(self, settings: Settings, sink: Sink) -> None:
+        self.guards: GuardSettings = settings.guards
+        self.budgets = Budgets(settings.budgets)
+        self._sink = sink
+
+    @property
+    def enforces(self) -> bool:
+        return self.guards.mode == "enforce"
+
+    def decide(
+        self, run: Run, context: Context, now: int, next_bill: Callable[[], Bill], *, can_edit: bool
+    ) -> Order | None:
+        """The order to carry out. In observe mode there is none, and what it would have been is recorded."""
+        if run.stop and self.enforces:
+            return Order("fallback" if run.stop.falls_back else "stop", run.stop.limit, run.stop.reason)
+        is_chat = context.request.operation != "embeddings"
+        orders = list(guards.orders(run, self.guards, now)) if is_chat else []
+        if self.budgets.settings.all():
+            orders += [
+                order for order in self.budgets.orders(run, next_bill()) if is_chat or order.action in ("alert", "stop")
+            ]
+        if run.forced and is_chat:
+            orders += (
+                [] if any(order.action in ("answer", "degrade") for order in orders) else [Order("answer", *run.forced)]
+            )
+        if not orders:
+            return None
+        self._alert(run, (order for order in orders if order.action == "alert"), now)
+        order = max(orders, key=lambda order: ACTIONS.index(order.action))
+        if order.action == "alert":
+            return None
+        if not self.enforces:
+            self._record(run, order, now, once=order.action != "hint")
+            return None
+        carried_out = self._feasible(run, context, order, can_edit=can_edit)
+        if carried_out is None:
+            return None
+        if carried_out.action in ("stop", "fallback"):
+            run.stop = Stop(order.limit, order.reason, carried_out.action == "fallback", context.user_messages())
+        self._record(run, carried_out, now, once=False)
+        return carried_out
+
+    def _feasible(self, run: Run, context: Context, order: Order, *, can_edit: bool) -> Order | None:
+        """An answer that cannot be forced, or was forced in vain, becomes a stop."""
+        if order.action == "hint":
+            if not can_edit:
+                self._record(run, Order("alert", order.limit, "A signed request cannot be given a hint."), run.end)
+            return order if can_edit else None
+        if order.action not in ("answer", "degrade"):
+            return order
+        tool_calls = run.ledger.totals.tool_calls - run.output_tool_calls
+        went_on = run.forced is not None and tool_calls > run.forced_at_tool_calls
+        # A writer or a title that has no tools cannot pass a limit on tools.
+        if order.limit in _TOOL_LIMITS and run.forced and not went_on and not context.offered_tools():
+            return None
+        lacks_model = order.action == "degrade" and not self.budgets.settings.cheaper_than(context.request.model)
+        if went_on or lacks_model or not can_edit or run.forced_calls >= _MOST_FORCED_CALLS:
+            return replace(order, action="stop")
+        run.forced, run.forced_at_tool_calls = (order.limit, order.reason), tool_calls
+        run.forced_calls += 1
+        return order
+
+    def charge(self, run: Run, bill: Bill, now: int) -> None:
+        """A run's last call can reach a limit too, and that is worth an alert."""
+        self.budgets.charge(run, bill)
+        self._alert(run, self.budgets.orders(run, None), now)
+
+    def _alert(self, run: Run, orders: Iterable[Order], now: int) -> None:
+        for order in orders:
+            self._record(run, replace(order, action="alert"), now)
+
+    def _record(self, run: Run, order: Order, now: int, *, once: bool = True) -> None:
+        mark, as_alert = ((action, order.limit, order.used == 1) for action in (order.action, "alert"))
+        if once and mark in run.recorded_orders:
+            return
+        run.recorded_orders |= {mark, as_alert}
+        is_enforced = self.enforces and order.action != "alert"
+        if order.limit.startswith("budgets."):
+            unenforced = "" if self.enforces or order.used != 1 else ' Calls go on, since guards.mode is "observe".'
+            warn_once(f"{order.limit} {order.used == 1}", order.reason + unenforced)
+        self._sink(
+            GuardRecord(
+                run=run.identity,
+                span_id=new_id(),
+                parent_span_id=run.identity.span_id,
+                start=now,
+                end=now,
+                action=order.action,
+                limit=order.limit,
+                reason=order.reason,
+                enforced=is_enforced,
+                used=order.used,
+                cause_span_id=run.trail.tools[-1].span_id if run.trail.tools else run.identity.span_id,
+                model=next(iter(run.models), ""),
+            )
+        )

@@ -1,0 +1,89 @@
+"""Turn orders into an edited request or an answer of our own. An edit only appends, and never changes the tools."""
+
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+
+from glassloop.core import jsonio
+from glassloop.core.calls import Request
+from glassloop.core.verdicts import Answer, Send
+from glassloop.dialects import CHAT_DIALECTS, streams
+from glassloop.policies.orders import Order
+from glassloop.runs.context import Context
+from glassloop.runs.state import Conversation, Insertion
+
+_MARK = "[glassloop]"
+_ANSWER_NOW = "Call no more tools for this request. Answer now with what you have, and say what is left undone."
+_MOST_INSERTIONS = 32
+
+
+def refusal(order: Order) -> Answer:
+    """A 400 ends the call after one attempt in every SDK. The fields are those that any of them reads."""
+    message = f"glassloop stopped this run. {order.reason}"
+    error = {"message": message, "type": "glassloop_stopped", "code": order.limit, "status": "FAILED_PRECONDITION"}
+    headers = {"content-type": "application/json", "x-should-retry": "false", "x-amzn-errortype": "GlassloopStopped"}
+    return Answer(
+        400,
+        headers | {"x-glassloop-limit": order.limit},
+        jsonio.dumps({"type": "error", "error": error, "message": message}),
+    )
+
+
+def fallback(request: Request, path: str, order: Order, text: str) -> Answer:
+    content_type, body = streams.encode_reply(CHAT_DIALECTS[request.dialect].write_reply(request, path, text))
+    return Answer(200, {"content-type": content_type, "x-glassloop-limit": order.limit}, body)
+
+
+def words_for(order: Order) -> str:
+    return f"{_MARK} {order.reason if order.action == 'hint' else _ANSWER_NOW}"
+
+
+def edit(
+    context: Context,
+    raw: bytes,
+    path: str,
+    conversation: Conversation,
+    order: Order | None,
+    model: str,
+    output_tools: Sequence[str],
+) -> Send:
+    """With what earlier calls of the conversation were told, since the agent's own history lacks that."""
+    request, history = context.request, context.history
+    insertions = [
+        (place, insertion.text) for insertion in conversation.insertions if (place := _place_of(insertion, context))
+    ]
+    # After the start of a reply that the agent has written itself, there is no room for a message.
+    if (
+        order
+        and history
+        and history[-1].role != "assistant"
+        and (new := (len(history), words_for(order))) not in insertions
+    ):
+        insertions.append(new)
+        if not (request.previous_response_id or request.provider_conversation_id):
+            insertion = Insertion(len(history), history[-1].fingerprint, history[-1].result_ids, new[1])
+            conversation.insertions = (*conversation.insertions, insertion)[-_MOST_INSERTIONS:]
+    if not insertions and order is None:
+        return Send()
+    body, dialect = jsonio.loads(raw), CHAT_DIALECTS[request.dialect]
+    for place, text in sorted(insertions, key=lambda pair: pair[0]):
+        dialect.insert_message(body, len(history) - place, text)
+    if order and order.action != "hint" and (offered := context.offered_tools()):
+        carriers = [name for name in offered if any(fnmatchcase(name, pattern) for pattern in output_tools)]
+        dialect.allow_only(body, carriers[0] if carriers else None)
+    new_path = None
+    if model:
+        if "model" in body:
+            body["model"] = model
+        if request.model in path:
+            new_path = model.join(path.rsplit(request.model, 1))
+    return Send(jsonio.dumps(body), new_path)
+
+
+def _place_of(insertion: Insertion, context: Context) -> int | None:
+    """How many messages come before it now. None if the agent has cut the one that it followed."""
+    places = [
+        place
+        for place, item in enumerate(context.history[: insertion.place], 1)
+        if item.fingerprint == insertion.fingerprint and item.result_ids == insertion.result_ids
+    ]
+    return insertion.place if insertion.place in places else places[0] if len(places) == 1 else None

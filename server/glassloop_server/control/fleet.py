@@ -1,0 +1,16 @@
+"""Settings for every agent that follows the server."""
+
+from glassloop.core.settings import parse_fleet_settings
+from glassloop_server.control.database import Database
+
+
+def fleet_settings(database: Database) -> str:
+    with database.transaction() as sql:
+        row = sql.execute("SELECT toml FROM fleet_settings ORDER BY number DESC LIMIT 1").fetchone()
+    return str(row["toml"]) if row else ""
+
+
+def set_fleet_settings(database: Database, toml: str) -> None:
+    parse_fleet_settings(toml, "the fleet's settings")
+    with database.transaction() as sql:
+        sql.execute("INSERT INTO fleet_settings (toml) VALUES (?)", (toml,))

@@ -1,0 +1,103 @@
+"""Share the daily budgets out among processes. What is leased is never more than what is left."""
+
+import sqlite3
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import lru_cache
+
+from msgspec import Struct
+
+from glassloop.core.leases import Claim, Lease, LeaseReply, LeaseRequest
+from glassloop.core.policy_settings import limit_of
+from glassloop.runs.book import today
+from glassloop_server.control.database import Database
+from glassloop_server.store import spending
+from glassloop_server.store.engine import StoreError
+from glassloop_server.store.reader import Reader
+
+_HISTORY_SECONDS = 30
+_KEPT_DAYS = 7
+
+
+class Standing(Struct):
+    # Empty for the overall budget.
+    user: str
+    limit: float | None
+    spent: float
+    # Leased to processes, and not yet spent.
+    reserved: float
+
+
+class Lessor:
+    def __init__(self, database: Database, reader: Reader) -> None:
+        self._database = database
+        self._reader = reader
+        self._cached: Callable[..., float | None] = lru_cache(maxsize=1024)(lambda ask, key, _: ask(reader, key))
+
+    def _usual(self, ask: Callable[..., float | None], key: object) -> float | None:
+        return self._cached(ask, key, time.monotonic() // _HISTORY_SECONDS)
+
+    def grant(self, request: LeaseRequest) -> LeaseReply:
+        limits = [self._limit(claim) for claim in request.claims]
+        self._open_budgets(request.claims)
+        with self._database.transaction() as sql:
+            leases = [_lease(sql, request.holder, *pair) for pair in zip(request.claims, limits, strict=True)]
+        return LeaseReply(leases, self._usual(spending.mean_run, request.service) if request.needs_mean_run else None)
+
+    def _limit(self, claim: Claim) -> float | None:
+        ask = spending.mean_day if claim.name == "day" else spending.mean_user_day
+        return limit_of(claim.name, claim.budget, self._usual(ask, claim.day) if claim.budget.limit == "history" else 0)
+
+    def _open_budgets(self, claims: list[Claim]) -> None:
+        """A budget that is set at noon counts the morning."""
+        with self._database.transaction() as sql:
+            exists = "SELECT 1 FROM budgets WHERE day = ? AND user = ?"
+            new = [claim for claim in claims if not sql.execute(exists, (claim.day, claim.user)).fetchone()]
+        if not new:
+            return
+        stored: dict[str, float] = {}
+        # A budget must hold while ClickHouse is down.
+        with suppress(StoreError):
+            stored = spending.spent_by_user(self._reader, today(), [claim.user for claim in new])
+        with self._database.transaction() as sql:
+            for claim in new:
+                earlier = max(0, stored.get(claim.user, 0) - claim.spent) if claim.day == today() else 0
+                sql.execute("INSERT OR IGNORE INTO budgets VALUES (?, ?, NULL, ?)", (claim.day, claim.user, earlier))
+            sql.execute("DELETE FROM leases WHERE day < ?", (today() - _KEPT_DAYS,))
+            sql.execute("DELETE FROM budgets WHERE day < ?", (today() - _KEPT_DAYS,))
+
+    def standings(self) -> list[Standing]:
+        with self._database.transaction() as sql:
+            rows = sql.execute(
+                "SELECT user, amount, earlier + total(spent) AS used, total(allowed - spent)"
+                " FROM budgets LEFT JOIN leases USING (day, user) WHERE day = ?"
+                " GROUP BY user ORDER BY user != '', used DESC LIMIT 1000",
+                (today(),),
+            )
+            return [Standing(*row) for row in rows]
+
+
+def _lease(sql: sqlite3.Connection, holder: str, claim: Claim, limit: float | None) -> Lease:
+    key = {"day": claim.day, "user": claim.user, "holder": holder}
+    budget = "day = :day AND user = :user"
+    spent_by_others, held_by_others, holders = sql.execute(
+        "SELECT total(spent), total(allowed), total(allowed > spent) + 1"
+        f" FROM leases WHERE {budget} AND holder != :holder",
+        key,
+    ).fetchone()
+    (earlier,) = sql.execute(f"SELECT earlier FROM budgets WHERE {budget}", key).fetchone() or (0,)
+    before = sql.execute(f"SELECT spent, allowed FROM leases WHERE {budget} AND holder = :holder", key).fetchone()
+    spent_before, allowed_before = before or (0.0, 0.0)
+    allowed = spent = max(claim.spent, spent_before)
+    if claim.wanted is not None and limit is not None:
+        free = max(0.0, limit - earlier - held_by_others - spent)
+        # A little for a process that is quiet, and for a busy one never so much that the others go short.
+        share = min(max(claim.wanted, free / (4 * max(holders, 25))), free / (2 * max(holders, 2)))
+        # It goes on spending its old lease while it waits for this answer.
+        allowed = max(allowed_before, spent + share)
+    if (spent, allowed) != (spent_before, allowed_before):
+        values = key | {"spent": spent, "allowed": allowed}
+        sql.execute("REPLACE INTO leases VALUES (:day, :user, :holder, :spent, :allowed)", values)
+    sql.execute(f"UPDATE budgets SET amount = :limit WHERE {budget} AND amount IS NOT :limit", key | {"limit": limit})
+    return Lease(limit, allowed, earlier + spent_by_others)

@@ -1,0 +1,154 @@
+"""Play stored runs through a pipeline of our own, as if one process had made them all."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
+import msgspec
+from xxhash import xxh3_64_hexdigest
+
+from glassloop.core import jsonio, names
+from glassloop.core.calls import Endpoint
+from glassloop.core.detector_settings import DetectorSettings
+from glassloop.core.records import Agent, CallRecord, FindingRecord, Record, ToolRecord
+from glassloop.core.redaction import Redactor
+from glassloop.core.settings import Settings
+from glassloop.core.values import capture
+from glassloop.dialects import CHAT_DIALECTS
+from glassloop.pipeline.exchange import HttpRequest, HttpResponse
+from glassloop.pipeline.pipeline import Pipeline
+from glassloop.pipeline.work import Work
+from glassloop.runs.scopes import Boundary, Labels, Scope
+from glassloop.runs.work import Note
+from glassloop_server.reading.content import Content, request_of
+from glassloop_server.store.models import Finding, Span
+from glassloop_server.store.reader import Reader
+from glassloop_server.store.reviews import Turn
+
+_NOTES = ("remembered", "recalled")
+_MOST_CALLS = 500
+
+
+class Incomplete(Exception):
+    pass
+
+
+def findings_across(reader: Reader, turns: list[Turn]) -> list[Finding]:
+    spans: defaultdict[str, list[Span]] = defaultdict(list)
+    for span in reader.spans([turn.id for turn in turns]):
+        spans[span.run_id].append(span)
+    played = [span for turn in turns for span in spans[turn.id] if span.is_turn or span.type in _NOTES]
+    if len(played) > _MOST_CALLS:
+        return []
+    content = Content(reader, played, with_contexts=True, with_blobs=True)
+    for turn in turns:
+        if not turn.is_settled and not _is_whole(turn, spans[turn.id], content):
+            raise Incomplete
+    player = _Player(_tuning(spans[turns[-1].id]), content, spans)
+    for errand in _errands(turns, spans, content):
+        player.play(errand)
+    return list(player.findings())
+
+
+def _is_whole(turn: Turn, spans: list[Span], content: Content) -> bool:
+    calls = [span for span in spans if span.type == "model"]
+    if turn.status != "abandoned" and (len(calls) < turn.calls or not any(span.type == "run" for span in spans)):
+        return False
+    return all(message.kind for call in calls if call.is_turn for message in content.context(call))
+
+
+def _tuning(spans: list[Span]) -> DetectorSettings:
+    written = next((span.attributes.get(names.RUN_DETECTORS) for span in spans if span.type == "run"), None)
+    try:
+        # Telemetry must not name code for the server to run.
+        return msgspec.structs.replace(msgspec.json.decode(written or "{}", type=DetectorSettings), custom=())
+    except msgspec.DecodeError:
+        return DetectorSettings()
+
+
+def _errands(turns: list[Turn], spans: dict[str, list[Span]], content: Content) -> list[list[Turn]]:
+    """A run that opens with a tool's result goes on with the work of the run before it."""
+    errands: list[list[Turn]] = []
+    for turn in turns:
+        context = next((content.context(span) for span in spans[turn.id] if span.is_turn), [])
+        if errands and context and context[-1].role == "tool":
+            errands[-1].append(turn)
+        else:
+            errands.append([turn])
+    return errands
+
+
+class _Player:
+    def __init__(self, detectors: DetectorSettings, content: Content, spans: dict[str, list[Span]]) -> None:
+        self._content = content
+        self._spans = spans
+        self._records: list[Record] = []
+        self._pipeline = Pipeline(Agent(""), Settings(detectors=detectors), Redactor(), self._take, keeps_content=True)
+        # By the ids that they have here.
+        self._stored: dict[str, Span] = {}
+        self._errands: dict[str, list[Turn]] = {}
+
+    def _take(self, record: Record) -> bool:
+        self._records.append(record)
+        return True
+
+    def play(self, errand: list[Turn]) -> None:
+        boundary = Boundary("declared", Labels(conversation="reviewed"), matters=True)
+        self._errands[boundary.run_id] = errand
+        with Work(lambda: self._pipeline, Scope.root(boundary)) as work:
+            for span in (span for turn in errand for span in self._spans[turn.id]):
+                if span.is_turn:
+                    self._call(span)
+                elif span.type in _NOTES and (said := self._content.note(span)):
+                    note = Note(span.type, capture(said))
+                    self._stored[note.span_id] = span
+                    self._pipeline.note(work.scope, note)
+            if errand[-1].status != "completed":
+                work.fails(errand[-1].status)
+
+    def _call(self, call: Span) -> None:
+        dialect = CHAT_DIALECTS.get(call.attributes.get(names.DIALECT, ""))
+        context, reply = self._content.context(call), self._content.pointed_to(call, names.REPLY)
+        if not (dialect and context and reply and all(message.kind for message in (*context, reply))):
+            return
+        endpoint = Endpoint("https", "", 443, dialect.USUAL_PATH.format(model="model"))
+        approach = self._pipeline.before(HttpRequest(endpoint, jsonio.dumps(request_of(context)), retry_count=0))
+        if approach and (exchange := approach.exchange):
+            self._stored[approach.placement.span_id] = call
+            exchange.response, exchange.read_to_end = HttpResponse(200, "application/json"), True
+            exchange.receive(reply.body.encode())
+            self._pipeline.after(exchange)
+
+    def findings(self) -> Iterator[Finding]:
+        calls = [record for record in self._records if isinstance(record, CallRecord)]
+        by_number = {(call.run.id, call.number): self._stored[call.span_id] for call in calls}
+        by_bill = {id(call.bill): self._stored[call.span_id] for call in calls}
+        for tool in self._records:
+            if isinstance(tool, ToolRecord) and (asking := by_number.get((tool.run.id, tool.call_number or 0))):
+                self._stored[tool.span_id] = self._stored_tool(asking, tool.index)
+        for found in {item.id: item for item in self._records if isinstance(item, FindingRecord)}.values():
+            is_shared = len({turn.process for turn in self._errands[found.run.id]}) > 1
+            # Within one process, its own detectors knew more than we do.
+            if (is_shared or found.kind in ("context_loss", "memory_miss")) and (found.run.id, found.call) in by_number:
+                call = by_number[found.run.id, found.call]
+                wasted = [(by_bill[id(bill)], share) for bill, share in found.waste.shares]
+                yield Finding(
+                    run_id=call.run_id,
+                    id=xxh3_64_hexdigest(f"{call.run_id} {found.kind} {found.subject}".encode()),
+                    time=datetime.now(UTC),
+                    found_by="server",
+                    kind=found.kind,
+                    severity=found.severity,
+                    subject=found.subject,
+                    message=found.message,
+                    call=call.call_number,
+                    evidence=[self._stored[span_id].span_id for span_id in found.evidence if span_id in self._stored],
+                    wasted_tokens=found.waste.tokens,
+                    # The agent may have had prices of its own.
+                    wasted_cost=sum(span.cost * share for span, share in wasted),
+                    unpriced=any(names.UNPRICED in span.attributes for span, _ in wasted),
+                )
+
+    def _stored_tool(self, asking: Span, index: int) -> Span:
+        tools = (s for s in self._spans[asking.run_id] if s.type == "tool" and s.call_number == asking.call_number)
+        return next((tool for tool in tools if tool.number(names.TOOL_INDEX) == index), asking)

@@ -1,0 +1,41 @@
+"""What is usually spent, and what has been today, for budgets. Days are counted from the epoch, in UTC."""
+
+from glassloop_server.store.reader import Reader
+
+_DAY = "toUInt32(toDate(start))"
+_LAST_WEEK = f"{_DAY} BETWEEN {{day:UInt32}} - 7 AND {{day:UInt32}} - 1"
+_FEWEST_RUNS = 10
+_FEWEST_DAYS = 3
+
+
+def _mean(reader: Reader, amounts: str, fewest: int, **parameters: object) -> float | None:
+    sql = f"SELECT count() AS samples, sum(amount) AS total FROM ({amounts}) WHERE amount > 0"
+    (found,) = reader.rows(dict, sql, **parameters)
+    return found["total"] / found["samples"] if found["samples"] >= fewest else None
+
+
+def mean_run(reader: Reader, service: str) -> float | None:
+    amounts = (
+        "SELECT cost AS amount FROM runs"
+        " WHERE service = {service:String} AND status = 'completed' AND start > now() - INTERVAL 7 DAY"
+    )
+    return _mean(reader, amounts, _FEWEST_RUNS, service=service)
+
+
+def mean_user_day(reader: Reader, day: int) -> float | None:
+    amounts = f"SELECT sum(cost) AS amount FROM runs WHERE user != '' AND {_LAST_WEEK} GROUP BY user, {_DAY}"
+    return _mean(reader, amounts, _FEWEST_DAYS, day=day)
+
+
+def mean_day(reader: Reader, day: int) -> float | None:
+    amounts = f"SELECT sum(cost) AS amount FROM runs WHERE {_LAST_WEEK} GROUP BY {_DAY}"
+    return _mean(reader, amounts, _FEWEST_DAYS, day=day)
+
+
+def spent_by_user(reader: Reader, day: int, users: list[str]) -> dict[str, float]:
+    """With everyone's total under the empty name."""
+    sql = (
+        "SELECT arrayJoin(arrayDistinct(['', user])) AS name, sum(cost) AS amount FROM runs"
+        f" WHERE {_DAY} = {{day:UInt32}} AND name IN {{users:Array(String)}} GROUP BY name"
+    )
+    return {row["name"]: row["amount"] for row in reader.rows(dict, sql, day=day, users=users)}

@@ -1,0 +1,41 @@
+"""Budgets and settings, for the agents that share a server."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, HTTPException, Response
+from msgspec import Struct
+
+from glassloop.core.leases import LeaseRequest
+from glassloop.core.settings import SettingsError
+from glassloop_server.control.fleet import fleet_settings, set_fleet_settings
+from glassloop_server.web.backend import CurrentBackend, json_body, json_response
+
+router = APIRouter(prefix="/api")
+
+
+class Document(Struct):
+    toml: str
+
+
+@router.post("/leases")
+def lease(request: Annotated[LeaseRequest, json_body(LeaseRequest)], backend: CurrentBackend) -> Response:
+    return json_response(backend.lessor.grant(request))
+
+
+@router.get("/budgets")
+def budgets(backend: CurrentBackend) -> Response:
+    return json_response(backend.lessor.standings())
+
+
+@router.get("/settings")
+def settings(backend: CurrentBackend) -> Response:
+    return json_response(Document(fleet_settings(backend.database)))
+
+
+@router.put("/settings")
+def put_settings(document: Annotated[Document, json_body(Document)], backend: CurrentBackend) -> Response:
+    try:
+        set_fleet_settings(backend.database, document.toml)
+    except SettingsError as error:
+        raise HTTPException(400, str(error)) from None
+    return json_response(document)

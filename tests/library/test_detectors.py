@@ -1,0 +1,246 @@
+import json
+
+import jsonschema
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import glassloop
+from glassloop.core import faults
+from glassloop.core.schemas import first_violation
+from glassloop.detectors import Finding, ToolEnded, examiner
+from tests.support.watch import Watch, chat, exchange, play_tools, result, user, watching
+from tests.support.wire import Turn
+
+SAME = ("status", {"job": 1}, "running")
+FAILURE = "Error: the archive does not answer"
+
+
+def found(watch):
+    return [(finding.kind, finding.call) for finding in watch.at_exit().findings]
+
+
+def offering(schema):
+    return {"tools": [{"type": "function", "function": {"name": "act", "parameters": schema}}]}
+
+
+def test_a_finding_comes_while_the_run_goes_and_grows_with_its_problem(watch):
+    messages = [user("Go")]
+    for call in range(1, 7):
+        chat(messages, Turn(tools=[SAME[:2]]))
+        messages.append(result(FAILURE))
+        assert len(watch.so_far().findings) == (call > 3)
+    (finding,) = watch.telemetry.findings
+    assert watch.telemetry.runs[0]["glassloop.run.status"] == "running"
+    assert finding.message.startswith("Call 5 repeats call 4: status got the same arguments and failed the same way")
+    assert finding.evidence == [tool.id for tool in watch.telemetry.tools]
+    assert finding.wasted_tokens == 4 * 120
+    assert finding.wasted_cost == pytest.approx(4 * watch.telemetry.calls[0]["glassloop.cost.total"])
+
+
+@pytest.mark.parametrize(
+    ("steps", "expected"),
+    [
+        ([SAME] * 2, []),
+        ([SAME] * 3, [("repeated_call", 3)]),
+        ([("status", {}, {"state": "up", "timestamp": n}) for n in range(3)], [("repeated_call", 3)]),
+        ([("get", {"id": f"A{n}"}, f"Error: no order A{n}") for n in range(5)], [("stuck_loop", 3)]),
+        ([("get", {"id": n}, f"Error: {why}") for n, why in enumerate(["denied", "expired", "locked"])], []),
+        ([("a", {}, "x"), ("b", {}, "y")] * 4, [("stuck_loop", 4)]),
+        ([("search", {"q": n}, "[]") for n in range(6)], [("stuck_loop", 6)]),
+        ([("save", {"row": n}, "ok") for n in range(9)], []),
+    ],
+)
+def test_loops(watch, steps, expected):
+    play_tools(steps)
+    assert found(watch) == expected
+
+
+def test_retries_and_polling_that_make_progress_are_no_loop(watch):
+    play_tools([("status", {"job": 1}, {"percent": percent}) for percent in (0, 0, 20, 20, 50, 90, 100)])
+    play_tools([(*SAME[:2], FAILURE), (*SAME[:2], FAILURE), SAME])
+    assert found(watch) == []
+
+
+def test_calls_whose_arguments_are_unknown_are_no_evidence_of_a_loop(watch):
+    messages = [user("Go")]
+    for number in range(5):
+        chat(messages, Turn(f"Thought {number}: look further.\nAction: search\nAction Input: page {number}"))
+        messages.append(user("Observation: fine"))
+    chat(messages, Turn("Done."))
+    assert len(watch.so_far().tools) == 5
+    assert found(watch) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "words"),
+    [
+        ("act", '{"n": 1', "not JSON"),
+        ("act", "{}", "“n” is missing"),
+        ("act", '{"n": "1"}', "not of type integer"),
+        ("cat", '{"n": 1}', "no such tool"),
+    ],
+)
+def test_invalid_arguments(watch, name, arguments, words):
+    call = {"id": "c", "type": "function", "function": {"name": name, "arguments": arguments}}
+    reply = {"choices": [{"message": {"role": "assistant", "tool_calls": [call]}, "finish_reason": "tool_calls"}]}
+    exchange([user("Go")], reply, **offering({"properties": {"n": {"type": "integer"}}, "required": ["n"]}))
+    (finding,) = watch.at_exit().findings
+    assert finding.kind == "invalid_arguments"
+    assert words in finding.message
+
+
+def test_a_hostile_schema_neither_hangs_the_agent_nor_fetches_a_url(watch, model):
+    doubling = {f"n{i}": {"allOf": [{"$ref": f"#/$defs/n{i + 1}"}] * 2} for i in range(200)}
+    for schema in (
+        {"$ref": f"{model.url}/schema.json"},
+        {"$id": f"{model.url}/", "$ref": "other.json"},
+        {"$ref": "#"},
+        {"$defs": doubling, "$ref": "#/$defs/n0"},
+        *({"properties": {"text": {"pattern": p}}} for p in ("^(a+)+$", "(a|a)*$", "a*a*a*a*a*a*a*a*b", "(" * 90)),
+        {"type": 7, "required": "x", "properties": [], "enum": {}},
+    ):
+        chat([user("Go")], Turn(tools=[("act", {"text": "a" * 5000 + "!"})]), **offering(schema))
+    assert (found(watch), model.received) == ([], [])
+
+
+VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers(-2, 3) | st.sampled_from([1.5, "", "a", "ab"]),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from("ab"), inner),
+    max_leaves=4,
+)
+KEYWORDS = {
+    "type": st.sampled_from(["object", "array", "string", "integer", "number", "null", ["boolean", "string"]]),
+    "enum": st.just([1, "a", None]),
+    "minimum": st.integers(0, 2),
+    "maxLength": st.integers(0, 1),
+    "minItems": st.integers(0, 2),
+    "pattern": st.sampled_from(["^a$", "b"]),
+    "required": st.sampled_from([["a"], ["a", "b"]]),
+}
+SCHEMAS = st.recursive(
+    st.one_of([st.fixed_dictionaries({key: values}) for key, values in KEYWORDS.items()]),
+    lambda inner: st.one_of(
+        st.fixed_dictionaries(
+            {"properties": st.fixed_dictionaries({"a": inner}), "additionalProperties": st.booleans()}
+        ),
+        st.fixed_dictionaries({"items": inner}),
+        *(st.fixed_dictionaries({key: st.lists(inner, min_size=1, max_size=2)}) for key in ("anyOf", "allOf")),
+    ),
+    max_leaves=4,
+)
+
+
+@settings(max_examples=300)
+@given(VALUES, SCHEMAS)
+def test_our_schema_check_agrees_with_jsonschema(value, schema):
+    assert (first_violation(value, schema) is None) == jsonschema.Draft202012Validator(schema).is_valid(value)
+
+
+@pytest.mark.parametrize(
+    ("summary", "is_lost"),
+    [("Summary: the customer wants a flight.", True), ("Summary: wants a flight, and never a night flight.", False)],
+)
+def test_context_loss_names_the_instruction_and_the_call(watch, summary, is_lost):
+    messages = play_tools([], messages=[user("Find a flight. Never book a night flight.")])
+    messages = play_tools([], "Here is one.", [*messages, user("Go on.")])
+    play_tools([], messages=[user(summary), messages[-1], user("Book it.")])
+    messages = [finding.message for finding in watch.at_exit().findings]
+    assert (
+        messages
+        == ["Call 1 no longer holds the instruction “Never book a night flight.” from an earlier turn."] * is_lost
+    )
+
+
+@pytest.mark.parametrize(
+    ("recalled", "prompt", "subject"),
+    [(None, "Dinner?", "read"), ("no peanuts", "Dinner?", "assembly"), ("no peanuts", "No peanuts. Dinner?", None)],
+)
+def test_memory_miss_says_whether_the_read_or_the_assembly_failed(watch, recalled, prompt, subject):
+    with glassloop.run(user="u") as run:
+        run.remembered("allergy", "no peanuts")
+    with glassloop.run(user="u") as run:
+        run.recalled("allergy", recalled)
+        chat([user(prompt)], Turn("Soup."))
+    assert [finding.subject for finding in watch.at_exit().findings] == [subject] * bool(subject)
+
+
+@pytest.mark.parametrize(
+    ("tool", "expected"), [("plot_sales", []), ("get_rows", []), ("clean_data", [("plan_drift", 1)])]
+)
+def test_plan_drift(watch, tool, expected):
+    with glassloop.run() as run:
+        run.plan("load the data", "draw a chart")
+        play_tools([(tool, {}, "ok")])
+    assert found(watch) == expected
+
+
+@pytest.mark.parametrize(
+    ("answer", "is_made_up"),
+    [("North sold $1,200 and south $950.", True), ("North sold $1,200 of $2,000, or 60%. South is unknown.", False)],
+)
+def test_unsupported_answer(watch, answer, is_made_up):
+    play_tools([("north", {}, {"sold": 1200.0, "target": 2000}), ("south", {}, FAILURE)], answer)
+    assert found(watch) == [("unsupported_answer", 3)] * is_made_up
+
+
+def test_resending_history_is_no_waste_and_duplicates_in_one_request_are(watch):
+    pages = [
+        " ".join(f"Sentence {line} of page {page} is long enough to count." for line in range(40)) for page in "abc"
+    ]
+    for texts in (pages, pages[:1] * 3):
+        messages = [user("Read")]
+        for number, text in enumerate([*texts, None]):
+            turn = Turn("Done.", [("read", {"page": number})] * bool(text), len(json.dumps(messages)) // 4)
+            chat(messages, turn)
+            messages.append(result(text))
+    assert [(f.kind, f.run) for f in watch.at_exit().findings] == [
+        ("wasted_tokens", watch.telemetry.runs[1]["glassloop.run.id"])
+    ]
+
+
+def test_bad_output(watch):
+    wanted = {"type": "json_schema", "json_schema": {"schema": {"required": ["city"]}}}
+    for turn in (Turn("It was", cut_off=True), Turn("Oslo"), Turn("{}"), Turn('{"city": "Oslo"}')):
+        chat([user("Where?")], turn, response_format=wanted)
+    assert [finding.message[20:38] for finding in watch.at_exit().findings] == [
+        "was cut off by the",
+        "is not the JSON th",
+        "breaks the schema ",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("tuning", "expected"),
+    [
+        ("enabled = false", []),
+        ('ignore_tools = ["status"]', []),
+        ('times = 4\nseverity = "info"', [(4, "info")]),
+    ],
+)
+def test_a_detector_can_be_tuned_or_turned_off(tuning, expected):
+    watch = watching(f"[detectors.repeated_call]\n{tuning}")
+    play_tools([SAME] * 5)
+    assert [(finding.call, finding.severity) for finding in watch.at_exit().findings] == expected
+
+
+def test_a_plain_function_is_a_detector_and_one_that_fails_harms_nothing(watch, monkeypatch):
+    monkeypatch.setattr(examiner, "registered", [])
+    glassloop.detector(lambda trail, event: 1 / 0)
+
+    @glassloop.detector
+    def large_refund(trail, event):
+        if isinstance(event, ToolEnded) and json.loads(event.arguments)["amount"] > 100:
+            return Finding("large_refund", "A refund is over 100.", evidence=(event.span_id,))
+        return None
+
+    play_tools([("refund", {"amount": amount}, "ok") for amount in (5, 500)])
+    assert found(watch) == [("large_refund", 2)]
+    assert faults.take_losses()["detector_failed"]
+
+
+def test_with_content_off_a_finding_quotes_nothing(watch):
+    watch = Watch(content="NO_CONTENT")
+    play_tools([("south", {}, FAILURE)], "South sold $95,017.")
+    assert found(watch) == [("unsupported_answer", 2)]
+    assert b"95,017" not in watch.telemetry.all_bytes
