@@ -173,7 +173,7 @@ def memory_miss(script: Script, form: str, chance: Random) -> Script | None:
 def plan_drift(script: Script, form: str, chance: Random) -> Script:
     index, name, arguments, _ = script.use(chance)
     plan = [name.replace("_", " "), chance.choice(["tell the customer what was found", "explain the options"])]
-    names = (tool["function"]["name"] for tool in script.tools)
+    names = (tool["function"]["name"] for tool in script.tools if tool["function"]["name"] != name)
     stray = chance.choice(
         [name for name in names if name.startswith(("cancel", "book", "modify", "update", "exchange"))]
     )

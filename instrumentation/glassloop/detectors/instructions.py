@@ -11,6 +11,7 @@ from glassloop.core.overlap import flat
 from glassloop.detectors.wording import quote
 from glassloop.detectors.words import stems
 from glassloop.runs.context import Context
+from glassloop.runs.digests import is_summary
 from glassloop.runs.events import Requested
 from glassloop.runs.trail import Finding, Instructions, Said, Trail
 
@@ -26,10 +27,12 @@ _STANDING = re.compile(
     r"|(?:answer|reply|respond|write|speak)(?: \w+){0,3} (?:in|with|using)|use|call me|address me|limit)\b"
     r"|\b(?:must|mustn|from now on|going forward|from here on|at all times|under no circumstances"
     r"|whatever (?:you do|happens)|for the rest of|in every|in all|important|allergic|i (?:only|never|always)"
-    r"|i prefer|my budget|no more than|at most)\b",
+    r"|i prefer|my budget|no more than|at most|(?:every|each|any) time|whenever|by default|throughout"
+    r"|(?:every|each|all|your)(?: \w+){0,2} (?:answers?|repl(?:y|ies)|responses?|messages?|outputs?)"
+    r"|(?:need|want|like|expect|ask) you (?:not )?to .{0,60}\b(?:always|never|only|every|all|each|any))\b"
+    r"|^\W*no (?!thank|problem|worr|need|idea|that|it\b|i\b)\w+(?: \w+){0,3}(?:, please)?[.!]?$",
     re.IGNORECASE,
 )
-_SUMMARY = re.compile(r"summar|recap|so far|earlier conversation", re.IGNORECASE)
 _CUE_STEMS = stems("always never not don must please make sure ensure remember keep from now going forward important")
 
 
@@ -55,11 +58,7 @@ def _read(context: Context, index: int, event: Requested, run_id: str) -> tuple[
     if digest.role == "system":
         # Most conversations have the same one.
         text = sys.intern(text[:_LONGEST_SYSTEM])
-    elif (
-        digest.observes
-        or len(text) > _LONGEST_USER
-        or (index < len(context.history) - 1 and _SUMMARY.search(text[:200]))
-    ):
+    elif digest.observes or len(text) > _LONGEST_USER or (index < len(context.history) - 1 and digest.is_summary):
         return ()
     else:
         text = "\n".join(part for part in _SENTENCE.split(text) if not part.endswith("?") and _STANDING.search(part))
@@ -68,23 +67,23 @@ def _read(context: Context, index: int, event: Requested, run_id: str) -> tuple[
 
 def _lost(gone: list[Said], context: Context, before: Instructions, now: dict[int, tuple[Said, ...]]) -> Iterator[Said]:
     """A sentence that lives on in another message is noted there in `now`, to be looked for when that one goes."""
-    texts = {
-        item.fingerprint: (item.role, context.history_message(index).text)
+    digests = {item.fingerprint: item for item in context.history}
+    carriers = {
+        item.fingerprint: context.history_message(index).text
         for index, item in enumerate(context.history)
-        if item.role != "tool"
+        if item.role in ("system", "user") or (item.role == "assistant" and item.is_summary)
     }
-    carriers = {key: text for key, (role, text) in texts.items() if role != "assistant" or _SUMMARY.search(text[:200])}
     words = {key: flat(text) for key, text in carriers.items()}
     # A long system prompt has, somewhere, the words of any sentence.
     passages = [
         (key, stems(passage))
         for key, text in carriers.items()
-        if not (key in before and texts[key][0] == "system")
+        if not (key in before and digests[key].role == "system")
         for passage in _SENTENCE.split(text[:_LONGEST_SYSTEM])
     ]
-    systems = [text for role, text in texts.values() if role == "system" and not _SUMMARY.search(text[:200])]
+    systems = [text for key, text in carriers.items() if digests[key].role == "system" and not is_summary(text)]
     for said in gone:
-        if said.role == "system" and (_SUMMARY.search(said.text[:200]) or _is_replaced(said.text, systems)):
+        if said.role == "system" and (is_summary(said.text) or _is_replaced(said.text, systems)):
             continue
         for sentence in _sentences(said, is_whole_loss=not systems):
             needle, wanted = flat(sentence), stems(sentence) - _CUE_STEMS
@@ -93,7 +92,7 @@ def _lost(gone: list[Said], context: Context, before: Instructions, now: dict[in
             )
             if carrier is None:
                 yield replace(said, text=sentence)
-            elif said.role == "user" or texts[carrier][0] != "system":
+            elif said.role == "user" or digests[carrier].role != "system":
                 now[carrier] = (*now.get(carrier, ()), replace(said, text=sentence))[-_MOST_MESSAGES:]
 
 

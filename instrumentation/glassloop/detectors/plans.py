@@ -1,5 +1,6 @@
 """Actions that the declared plan does not cover. Words are compared, with a few synonyms, and no model is asked."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 from glassloop.core import jsonio
@@ -15,6 +16,7 @@ _ALWAYS_FINE = stems(
     " think plan replan revise reflect retry answer respond reply final finish done stop ask"
     " calculate calculator compute"
 )
+_SEVERAL = re.compile(r",|\b(?:and|then|or|to)\b")
 _EMPTY_VERBS = stems("call run do use make perform execute start tool step")
 _SYNONYMS = [
     stems(words)
@@ -89,11 +91,19 @@ def _fits(action: str, plan: Sequence[str]) -> bool:
         return True
     if not _is_plain_verb(action) and words[-1] in _ALWAYS_FINE:
         return True
-    for item in plan[:100]:
-        own = stems(item[:500])
-        planned = own.union(*(group for group in _SYNONYMS if group & own))
-        shared = [word for word in words if word in planned]
-        # "clean data" is not "load data": where the verb is one that we know, it must agree.
-        if words[0] in shared or (shared and not _is_plain_verb(action)) or len(shared) > 0.7 * len(words):
-            return True
-    return False
+    return any(_is_part_of(words, item[:500], is_plain_verb=_is_plain_verb(action)) for item in plan[:100])
+
+
+def _is_part_of(words: list[str], item: str, *, is_plain_verb: bool) -> bool:
+    own = _words(item)
+    # "Get the reservation" is no licence to reserve.
+    only_looks = bool(own) and own[0] in _ALWAYS_FINE and not _SEVERAL.search(item)
+    planned = set(own).union(*(group for group in _SYNONYMS if not only_looks and not group.isdisjoint(own)))
+    shared = [word for word in words if word in planned]
+    # "Update order address" is not "update order items".
+    if len(own) == len(words) > 2 and own[:-1] == words[:-1] and words[-1] not in planned:
+        return False
+    # "Clean data" is not "load data": where the verb is one that we know, it must agree.
+    if words[0] in shared or (shared and not is_plain_verb):
+        return True
+    return len(shared) > 0.7 * len(words) and not (only_looks or _is_plain_verb(item))

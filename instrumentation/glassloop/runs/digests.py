@@ -17,7 +17,7 @@ from glassloop.runs.estimates import estimate_tokens
 OPENING_LENGTH = 64
 PASSAGE_LENGTH_BITS = 20
 _SHORTEST_PASSAGE = 40
-_MOST_PASSAGES = 512
+_MOST_PASSAGES = 2048
 _PASSAGE_ENDS = (". ", "\\n", "},", "><")
 _NO_PASSAGES: "array[int]" = array("q")
 _OBSERVATION = re.compile(r"^\W{0,3}observation\b\W{0,3}", re.IGNORECASE | re.MULTILINE)
@@ -34,6 +34,8 @@ class Digest(Struct, frozen=True, gc=False):
     result_ids: tuple[str, ...]
     # The message is, or ends with, a text agent's "Observation: ...".
     observes: bool
+    # It stands in for messages that were taken out.
+    is_summary: bool
     tokens: int
     # For each long sentence, line or record in it: a hash, with its length in the low bits.
     passages: "array[int]"
@@ -68,11 +70,17 @@ def digest(message: Message) -> Digest:
         opening=leading[:OPENING_LENGTH],
         result_ids=tuple(result.id for result in results),
         observes=observation is not None,
+        is_summary=is_summary(text),
         tokens=estimate_tokens(message),
         passages=_passages(
             "\n".join([text, *(result.text for result in results)]) if message.role != "assistant" else ""
         ),
     )
+
+
+def is_summary(text: str) -> bool:
+    opening = text[:200].lower()
+    return any(word in opening for word in ("summar", "recap", "so far", "earlier conversation"))
 
 
 def _passages(text: str) -> "array[int]":
@@ -88,8 +96,10 @@ def _passages(text: str) -> "array[int]":
         for string in ([part for part in line.split('"') if len(part) >= _SHORTEST_PASSAGE] or [line])
     ]
     longest = (1 << PASSAGE_LENGTH_BITS) - 1
-    marks = [hash(piece) & ~longest | min(len(piece), longest) for piece in pieces]
-    return array("q", marks[:_MOST_PASSAGES])
+    # Of a huge text, a sample stands for the rest. It goes by hash, so that all copies of a passage are in it or none.
+    stride = len(pieces) // _MOST_PASSAGES + 1
+    sample = (piece for piece in pieces if hash(piece) % stride == 0)
+    return array("q", [hash(piece) & ~longest | min(len(piece) * stride, longest) for piece in sample])
 
 
 def call_key(call: ToolCall) -> int:

@@ -17,6 +17,7 @@ from glassloop.runs.state import Conversation, Run, Step
 _REMEMBERED_CONVERSATIONS = 2000
 _REMEMBERED_REPLIES = 32
 _COMPARED_MESSAGES = 12
+_DISTINCTIVE_LENGTH = 24
 # A reply is followed a second time only by a retry or a branch, and those come soon.
 _FOLLOWED_CANDIDATES = 8
 
@@ -163,6 +164,8 @@ class ReplyIndex:
         whole, tail = hash(before), set(before[-_COMPARED_MESSAGES:])
         previous = before[-1] if before else None
         after_system = not before or history[turn.start - 1].role == "system"
+        was_cut = is_newest and all(item.role == "system" or item.is_summary for item in history[: turn.start])
+        is_distinctive = any(len(item.opening) >= _DISTINCTIVE_LENGTH for item in repeated)
         call_ids = {call_id for item in repeated for call_id in item.call_ids}
         call_keys = {("call", key) for item in repeated for key in item.call_keys}
 
@@ -173,10 +176,13 @@ class ReplyIndex:
             same_previous = previous in answer.tail[-1 if after_system else -3 :]
             awaited = bool(same_calls) and answer.step in answer.step.run.waiting
             someone_elses = user and answer.step.run.identity.user not in ("", user)
-            if someone_elses or not (same_ids or same_previous or awaited):
+            verbatim = any(item.fingerprint in answer.fingerprints for item in repeated)
+            # A window or a summary may leave the reply, and nothing of what led to it.
+            is_likely = len(answer.tail) > len(before) + 1 and (is_distinctive or answer.step is caller)
+            survives = was_cut and verbatim and is_likely and not answer.followed
+            if someone_elses or not (same_ids or same_previous or awaited or survives):
                 return None
             shared = len(tail.intersection(answer.tail))
-            verbatim = any(item.fingerprint in answer.fingerprints for item in repeated)
             is_own = answer.step.run is own_run
             return is_own, same_ids, same_calls, verbatim, answer.history == whole, shared, not answer.followed
 

@@ -17,7 +17,12 @@ _BUILT_IN_PATTERNS = (
     r"\A\s*(?P<code>[A-Z]\w*(?:Error|Exception))[:(]",
     r"\ATraceback \(most recent call last\)",
     r"\AAn error occurred while running the tool",
+    # A document may begin in these ways too, so they count only in a short result.
+    r"(?is)\A(?=.{0,300}\Z)\s*(?:(?:error|exception|failed)[:!]|(?:failed|unable) to |could ?n.t |an error )",
+    r"(?is)\A(?=.{0,300}\Z)\s*(?:(?:the )?(?:tool|request|call|connection) (?:\S+ )?(?:failed|timed out)|timed out)",
+    r"(?s)\A(?=.{0,300}\Z)\s*(?:HTTP |Error )?(?P<code>40[0-9]|429|50[0-4]):? (?:Bad|Not|Una|Forb|Too|Int|Serv|Gate)",
 )
+_FLAGS = {"isError": True, "is_error": True, "success": False, "ok": False}
 _CODE = re.compile(r"[\w.\-]{1,64}", re.ASCII)
 _SEARCHED_CHARACTERS = 4096
 
@@ -63,4 +68,4 @@ def has_error_field(fields: Object) -> bool:
     # A fraction named "error" is a measurement.
     if (error and not isinstance(error, float)) or jsonio.array(fields.get("errors")):
         return True
-    return fields.get("status") == "error" or fields.get("isError") is True or fields.get("is_error") is True
+    return fields.get("status") == "error" or any(fields.get(key) is value for key, value in _FLAGS.items())

@@ -87,9 +87,13 @@ class _Player:
         # By the ids that they have here.
         self._stored: dict[str, Span] = {}
         self._errands: dict[str, list[Turn]] = {}
+        self._newest_call: Span | None = None
+        self._found_at: dict[str, Span] = {}
 
     def _take(self, record: Record) -> bool:
         self._records.append(record)
+        if isinstance(record, FindingRecord) and self._newest_call:
+            self._found_at.setdefault(record.id, self._newest_call)
         return True
 
     def play(self, errand: list[Turn]) -> None:
@@ -111,6 +115,7 @@ class _Player:
         context, reply = self._content.context(call), self._content.pointed_to(call, names.REPLY)
         if not (dialect and context and reply and all(message.kind for message in (*context, reply))):
             return
+        self._newest_call = call
         endpoint = Endpoint("https", "", 443, dialect.USUAL_PATH.format(model="model"))
         approach = self._pipeline.before(HttpRequest(endpoint, jsonio.dumps(request_of(context)), retry_count=0))
         if approach and (exchange := approach.exchange):
@@ -129,8 +134,9 @@ class _Player:
         for found in {item.id: item for item in self._records if isinstance(item, FindingRecord)}.values():
             is_shared = len({turn.process for turn in self._errands[found.run.id]}) > 1
             # Within one process, its own detectors knew more than we do.
-            if (is_shared or found.kind in ("context_loss", "memory_miss")) and (found.run.id, found.call) in by_number:
-                call = by_number[found.run.id, found.call]
+            if (is_shared or found.kind in ("context_loss", "memory_miss")) and found.id in self._found_at:
+                call = self._found_at[found.id]
+                evidence = [self._stored[span_id].span_id for span_id in found.evidence if span_id in self._stored]
                 wasted = [(by_bill[id(bill)], share) for bill, share in found.waste.shares]
                 yield Finding(
                     run_id=call.run_id,
@@ -142,7 +148,7 @@ class _Player:
                     subject=found.subject,
                     message=found.message,
                     call=call.call_number,
-                    evidence=[self._stored[span_id].span_id for span_id in found.evidence if span_id in self._stored],
+                    evidence=list(dict.fromkeys([*evidence, call.span_id])),
                     wasted_tokens=found.waste.tokens,
                     # The agent may have had prices of its own.
                     wasted_cost=sum(span.cost * share for span, share in wasted),
