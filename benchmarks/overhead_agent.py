@@ -1,8 +1,10 @@
-"""One process of the overhead benchmark: python overhead_agent.py TOOL SINK_URL. Prints its figures as JSON."""
+"""One process of the overhead benchmark: python overhead_agent.py TOOL SINK_URL.
+
+It prints the time to its first response, and then measures each workload that is named on its input.
+"""
 
 import gc
 import importlib
-import json
 import os
 import sys
 import time
@@ -89,13 +91,16 @@ def main() -> None:
 
     client = openai.OpenAI()
     loop(client, 1)
-    figures = {"first response": (time.perf_counter() - start) * 1000}
+    print((time.perf_counter() - start) * 1000, flush=True)
     loop(client, 10)
     stream(client)
-    figures["100-step loop"] = cpu_per_call(lambda: loop(client, 100), 2, flush)
-    figures["10-step loop"] = cpu_per_call(lambda: loop(client, 10), 20, flush)
-    figures["500-chunk stream"] = cpu_per_call(lambda: stream(client), 20, flush)
-    print(json.dumps(figures))
+    workloads: dict[str, tuple[Callable[[], int], int]] = {
+        "100-step loop": (lambda: loop(client, 100), 1),
+        "10-step loop": (lambda: loop(client, 10), 20),
+        "500-chunk stream": (lambda: stream(client), 20),
+    }
+    for line in sys.stdin:
+        print(cpu_per_call(*workloads[line.strip()], flush), flush=True)
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ _decode = msgspec.json.Decoder().decode
 _decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _decode_items = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _encode = msgspec.json.Encoder().encode
+_encode_sorted = msgspec.json.Encoder(order="sorted").encode
 
 
 def loads(data: Encoded | str) -> Any:
@@ -41,6 +42,14 @@ def dumps(value: Any) -> bytes:
         return _encode(value)
     except UnicodeEncodeError:
         return json.dumps(value, separators=(",", ":")).encode()
+
+
+def canonical(value: Any) -> str:
+    """The same for equal values, in whatever order their keys come."""
+    try:
+        return _encode_sorted(value).decode()
+    except UnicodeEncodeError:
+        return json.dumps(value, sort_keys=True)
 
 
 def unescaped(document: str) -> str:

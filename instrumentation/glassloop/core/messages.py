@@ -61,7 +61,7 @@ class Message(Struct, frozen=True):
 
     @property
     def text(self) -> str:
-        return "".join(part.text for part in self.parts if isinstance(part, Text))
+        return "".join([part.text for part in self.parts if isinstance(part, Text)])
 
     @property
     def tool_calls(self) -> list[ToolCall]:
@@ -70,7 +70,7 @@ class Message(Struct, frozen=True):
     def outline(self, limit: int, clean: Callable[[str], str] = str) -> str:
         """The message on one line. Reasoning shows only where there is nothing else. `clean` sees each part whole."""
         shown = [part for part in self.parts if not isinstance(part, Reasoning)] or self.parts
-        return " ".join(" ".join(clean(_outline(part))[: limit * 2] for part in shown).split())[:limit]
+        return " ".join(" ".join([clean(_outline(part))[: limit * 2] for part in shown]).split())[:limit]
 
 
 def _outline(part: Part) -> str:

@@ -26,7 +26,7 @@ class Agent(Struct, frozen=True):
     version: str = ""
 
 
-class RunIdentity(Struct, frozen=True):
+class RunIdentity(Struct, frozen=True, gc=False):
     id: str
     conversation_id: str
     trace_id: str
@@ -39,7 +39,7 @@ class RunIdentity(Struct, frozen=True):
     tags: tuple[str, ...] = ()
 
 
-class SpanRecord(Struct, frozen=True, kw_only=True):
+class SpanRecord(Struct, frozen=True, gc=False, kw_only=True):
     run: RunIdentity
     span_id: str
     parent_span_id: str
@@ -48,7 +48,7 @@ class SpanRecord(Struct, frozen=True, kw_only=True):
     error_type: str = ""
 
 
-class Link(Struct, frozen=True):
+class Link(Struct, frozen=True, gc=False):
     """The call whose reply a request follows."""
 
     run_id: str
@@ -217,7 +217,7 @@ class PendingWork(Struct, frozen=True):
     name: str
 
 
-class MessageRecord(Struct, frozen=True, kw_only=True):
+class MessageRecord(Struct, frozen=True, gc=False, kw_only=True):
     run: RunIdentity
     time: int
     book_id: str

@@ -5,7 +5,7 @@ import json
 import pkgutil
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -62,7 +62,7 @@ class Redactor:
         return cls(tuple(rules))
 
     def with_secrets(self, secrets: tuple[str, ...]) -> "Redactor":
-        return replace(self, secrets=secrets)
+        return Redactor(self.rules, secrets) if secrets else self
 
     def text(self, text: str) -> str:
         return self.without_secrets(self.personal(text))

@@ -69,6 +69,9 @@ _RULES = (
     _Rule(["passw"], rf"(?i)passw(?:or)?d ?[:=] ?(?={_BARE}{{0,200}}?\d)(?P<secret>{_BARE}{{6,}}+)(?!\()"),
 )
 _HINTS = [(hint, rule) for rule in _RULES for hint in rule.hints]
+# Most hints end in one of two characters. One search for each of those stands in for theirs.
+_ENDINGS = [re.compile(f"{end}(?:{'|'.join(f'(?<={h})' for h, _ in _HINTS if h[-1] == end)})") for end in "_-"]
+_OTHER_HINTS = [(hint, rule) for hint, rule in _HINTS if hint[-1] not in "_-"]
 
 
 def redact(text: str, known_secrets: Sequence[str] = ()) -> str:
@@ -76,6 +79,7 @@ def redact(text: str, known_secrets: Sequence[str] = ()) -> str:
     for secret in known_secrets:
         text = text.replace(secret, REDACTED)
     lowered = text.lower()
-    for rule in dict.fromkeys([rule for hint, rule in _HINTS if hint in lowered]):
+    hints = _HINTS if _ENDINGS[0].search(lowered) or _ENDINGS[1].search(lowered) else _OTHER_HINTS
+    for rule in dict.fromkeys([rule for hint, rule in hints if hint in lowered]):
         text = rule.apply(text)
     return text

@@ -3,8 +3,6 @@
 import re
 from collections.abc import Iterator, Sequence
 
-import msgspec
-
 from glassloop.core import jsonio
 from glassloop.core.detector_settings import Repeats
 from glassloop.runs.events import ToolEnded
@@ -62,10 +60,7 @@ def _result_hash(text: str) -> int:
     if not isinstance(value, dict):
         return hash(text.strip())
     stable = {key: item for key, item in value.items() if not _VOLATILE_KEY.fullmatch(key)} or value
-    try:
-        return hash(msgspec.json.encode(stable, order="sorted"))
-    except (UnicodeEncodeError, RecursionError):
-        return hash(text)
+    return hash(jsonio.canonical(stable))
 
 
 def _error_hash(tool: ToolEnded) -> int:

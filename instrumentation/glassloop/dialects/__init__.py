@@ -1,5 +1,6 @@
 """Wire formats. Each dialect is one module, and nothing outside this package knows a provider."""
 
+from functools import lru_cache
 from typing import Any, Protocol
 
 from glassloop.core import jsonio
@@ -59,6 +60,7 @@ CHAT_DIALECTS = {dialect.NAME: dialect for dialect in _CHAT}
 DIALECTS = {dialect.NAME: dialect for dialect in _ALL}
 
 
+@lru_cache(maxsize=256)
 def dialect_for(path: str) -> Dialect | None:
     return next((dialect for dialect in _ALL if dialect.serves(path)), None)
 

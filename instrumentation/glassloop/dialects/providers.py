@@ -1,5 +1,7 @@
 """The conventions' provider name for a host."""
 
+from functools import lru_cache
+
 from glassloop.core.calls import Endpoint
 
 _OLLAMA_PORT = 11434
@@ -31,6 +33,7 @@ _BY_DOMAIN = {
 }
 
 
+@lru_cache(maxsize=256)
 def provider_for(endpoint: Endpoint, default: str) -> str:
     host, path = endpoint.host, endpoint.path
     if endpoint.port == _OLLAMA_PORT:

@@ -40,6 +40,9 @@ def split_stream(content_type: str, body: bytes) -> list[bytes] | None:
 
 def split_events(body: bytes) -> list[bytes]:
     """The data of each server-sent event."""
+    if body.startswith(b"data: ") and body.count(b"\n") == 2 * body.count(b"\n\ndata: ") + 2 and b"\r" not in body:
+        # The usual case: each event is one line of data.
+        return body[6:].rstrip().split(b"\n\ndata: ")
     events: list[bytes] = []
     data: list[bytes] = []
     for line in [*body.removeprefix(b"\xef\xbb\xbf").splitlines(), b""]:

@@ -26,7 +26,7 @@ _METRICS_SECONDS = 5.0
 _QUEUE_BYTES = 64_000_000
 _HURRY_BYTES = 4_000_000
 _RECORD_BYTES = 1000
-_GZIP_LEVEL = 3
+_GZIP_LEVEL = 1
 # Losses are reported at this pace, or a refused report would cause the next one at once.
 _LOSS_REPORT_SECONDS = 30.0
 

@@ -53,7 +53,8 @@ class Meter:
         for instrument, value, labels in measures(record):
             if not value and instrument.kind != "histogram":
                 continue
-            point = self._points.setdefault(instrument, {}).setdefault(self._bounded(labels), _Point())
+            points, key = self._points.setdefault(instrument, {}), tuple(labels.items())
+            point = points.get(key) or points.setdefault(self._bounded(labels), _Point())
             point.value = max(point.value, value) if instrument.kind == "peak" else point.value + value
             if instrument.kind == "histogram":
                 point.buckets = point.buckets or [0] * (len(instrument.bounds) + 1)

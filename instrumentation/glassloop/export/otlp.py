@@ -35,12 +35,41 @@ from glassloop.export.destination import Signal, is_same_host
 # Well under gRPC's default limit of 4 MB.
 _BATCH_BYTES = 2_000_000
 _SAMPLED = 1
+_SCALARS = frozenset((str, int, float, bool))
+_MOST_REMEMBERED = 4096
+_LONGEST_REMEMBERED = 64
+_encoded: dict[type, dict[tuple[str, Any, type], bytes]] = {Span: {}, LogRecord: {}}
 
 
 def set_attributes(target: Any, attributes: Mapping[str, Any]) -> None:
     for key, value in attributes.items():
         if value is not None and value != "":
             _set_value(target.add(key=key).value, value)
+
+
+def _merge_attributes(target: Span | LogRecord, attributes: Mapping[str, Any]) -> None:
+    """Most come again and again, and protobuf reads encoded ones several times as fast as it builds them."""
+    shape = type(target)
+    known, encoded = _encoded[shape], []
+    if len(known) > _MOST_REMEMBERED:
+        known.clear()
+    for key, value in attributes.items():
+        if value is None or value == "":
+            continue
+        kind = type(value)
+        if kind in _SCALARS and (kind is not str or len(value) <= _LONGEST_REMEMBERED):
+            if (field := known.get((key, value, kind))) is None:
+                field = known[key, value, kind] = _encode_attribute(shape, key, value)
+        else:
+            field = _encode_attribute(shape, key, value)
+        encoded.append(field)
+    target.MergeFromString(b"".join(encoded))
+
+
+def _encode_attribute(shape: type[Span | LogRecord], key: str, value: Any) -> bytes:
+    holder = shape()
+    _set_value(holder.attributes.add(key=key).value, value)
+    return holder.SerializeToString()
 
 
 def _set_value(target: AnyValue, value: Any) -> None:
@@ -125,7 +154,7 @@ class Encoder:
             start_time_unix_nano=record.start,
             end_time_unix_nano=max(record.start, record.end),
         )
-        set_attributes(span.attributes, attributes)
+        _merge_attributes(span, attributes)
         if record.error_type:
             span.status.code = Status.STATUS_CODE_ERROR
         if isinstance(record, ToolRecord):
@@ -151,7 +180,7 @@ class Encoder:
             event.span_id = bytes.fromhex(record.span_id)
         event.event_name = name
         event.severity_number = SEVERITY_NUMBER_INFO
-        set_attributes(event.attributes, attributes)
+        _merge_attributes(event, attributes)
         if isinstance(record, MessageRecord):
             event.body.string_value = _valid(record.body)
         elif not isinstance(record, LossRecord):

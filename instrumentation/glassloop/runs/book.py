@@ -102,6 +102,9 @@ class Scribe:
             # Equal JSON without the optional escapes, so that it can be read and searched.
             text = jsonio.unescaped(text)
         body = self._redact_and_cut(self.redactor.personal_in_json(text))
+        if body == text and not self.redactor.rules:
+            # It holds no secret, so neither does its summary.
+            self._summarised = message, message.outline(SUMMARY_LENGTH)
         return self._send(key, kind, slot, message.role, self.summary(message), body)
 
     def _redact_and_cut(self, text: str) -> str:

@@ -3,7 +3,6 @@
 Clients re-serialise messages, rewrite ids and move cache markers, so a digest ignores all three.
 """
 
-import json
 import re
 from array import array
 
@@ -80,7 +79,7 @@ def digest(message: Message) -> Digest:
 
 def is_summary(text: str) -> bool:
     opening = text[:200].lower()
-    return any(word in opening for word in ("summar", "recap", "so far", "earlier conversation"))
+    return "summar" in opening or "recap" in opening or "so far" in opening or "earlier conversation" in opening
 
 
 def _passages(text: str) -> "array[int]":
@@ -98,13 +97,12 @@ def _passages(text: str) -> "array[int]":
     longest = (1 << PASSAGE_LENGTH_BITS) - 1
     # Of a huge text, a sample stands for the rest. It goes by hash, so that all copies of a passage are in it or none.
     stride = len(pieces) // _MOST_PASSAGES + 1
-    sample = (piece for piece in pieces if hash(piece) % stride == 0)
+    sample = [piece for piece in pieces if hash(piece) % stride == 0] if stride > 1 else pieces
     return array("q", [hash(piece) & ~longest | min(len(piece) * stride, longest) for piece in sample])
 
 
 def call_key(call: ToolCall) -> int:
-    arguments = jsonio.loads_or_text(call.arguments) or {}
-    return stable_hash(call.name, json.dumps(arguments, sort_keys=True))
+    return stable_hash(call.name, jsonio.canonical(jsonio.loads_or_text(call.arguments) or {}))
 
 
 def find_observation(message: Message) -> re.Match[str] | None:

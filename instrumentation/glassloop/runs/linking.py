@@ -186,7 +186,11 @@ class ReplyIndex:
             is_own = answer.step.run is own_run
             return is_own, same_ids, same_calls, verbatim, answer.history == whole, shared, not answer.followed
 
-        scores = {answer: found for answer in candidates if (found := score(answer))}
+        # The usual case: the whole history is one that we answered, and nothing has followed that yet.
+        exact = [answer for answer in candidates if answer.history == whole and not answer.followed]
+        is_plain = len(exact) == 1 and own_run in (None, exact[0].step.run) and keys <= exact[0].keys
+        likely = exact if is_plain and call_ids == exact[0].call_ids else candidates
+        scores = {answer: found for answer in likely if (found := score(answer))}
         if not scores:
             return None
         top = max(scores.values())
