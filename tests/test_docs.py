@@ -1,11 +1,13 @@
 import re
+import sys
 import tomllib
 
 import msgspec
 import pytest
 
 from glassloop.core import names
-from glassloop.core.settings import Settings
+from glassloop.core.settings import Settings, parse_settings
+from tests.support.loopback import free_port
 from tests.support.processes import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -28,6 +30,19 @@ def test_the_example_settings_are_valid_and_show_the_defaults():
     (example,) = re.findall(r"```toml\n(.*?)```", (ROOT / "docs" / "settings.md").read_text("utf-8"), re.DOTALL)
     settings = msgspec.convert(tomllib.loads(example), Settings)
     assert (settings.runs, settings.export) == (Settings().runs, Settings().export)
+
+
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if re.search("```(toml|python)", p.read_text("utf-8"))], ids=lambda page: page.name
+)
+def test_examples_run(page, machine):
+    for language, example in re.findall(r"```(toml|python)\n(.*?)```", page.read_text("utf-8"), re.DOTALL):
+        if language == "toml":
+            parse_settings(example, page.name)
+        else:
+            machine.environment["GLASSLOOP_OTLP_ENDPOINT"] = f"http://127.0.0.1:{free_port()}"
+            (machine.directory / "glassloop.toml").write_text("")
+            machine.glassloop("run", sys.executable, "-c", example)
 
 
 def test_every_name_of_ours_is_documented():

@@ -349,6 +349,7 @@ def test_a_fault_of_ours_is_counted_and_never_reaches_the_agent(watch, model, mo
     faults.take_losses()
     model.script = [Turn("Sunny.")]
     assert call("chat", model).choices[0].message.content == "Sunny."
+    watch.so_far()
     assert faults.take_losses()["fault"] >= 1
 
 

@@ -127,6 +127,7 @@ def test_each_message_is_sent_once_in_a_conversation(watch):
 def test_numbering_starts_afresh_each_day(watch, monkeypatch):
     messages = [user("Go")]
     chat(messages, Turn(tools=[("lookup", {})]))
+    watch.so_far()
     monkeypatch.setattr("glassloop.runs.book._SECONDS_PER_DAY", 1)
     chat([*messages, result("found")], Turn("Done."))
 

@@ -38,7 +38,7 @@ class Watch:
 
     def __init__(self, settings=None, content="DEFAULT", service="agent", version=""):
         settings = settings or Settings()
-        self.records = []
+        self._records = []
         self.telemetry = Telemetry()
         self.accepts = lambda record: True
         self._encoder = Encoder(describe_process() | {"service.name": service}, content)
@@ -57,13 +57,18 @@ class Watch:
     def _take(self, record):
         accepted = self.accepts(record)
         if accepted:
-            self.records.append(record)
+            self._records.append(record)
         return accepted
+
+    @property
+    def records(self):
+        self.pipeline.catch_up()
+        return self._records
 
     def so_far(self):
         """What has been exported while the process is still going."""
         self.pipeline.tick()
-        records, self.records = self.records, []
+        records, self._records = self._records, []
         for signal, batch in self._encoder.encode(records):
             self.telemetry.add(signal, batch)
         return self.telemetry

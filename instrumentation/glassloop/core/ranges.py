@@ -5,13 +5,15 @@ from collections.abc import Iterable, Iterator
 
 
 def to_ranges(numbers: Iterable[int]) -> str:
-    spans: list[list[int]] = []
+    runs: list[list[int]] = []
+    expected = None
     for number in numbers:
-        if spans and number == spans[-1][1] + 1:
-            spans[-1][1] = number
+        if number == expected:
+            runs[-1][1] = number
         else:
-            spans.append([number, number])
-    return ",".join(str(first) if first == last else f"{first}-{last}" for first, last in spans)
+            runs.append([number, number])
+        expected = number + 1
+    return ",".join([str(first) if first == last else f"{first}-{last}" for first, last in runs])
 
 
 def from_ranges(ranges: str) -> Iterator[int]:

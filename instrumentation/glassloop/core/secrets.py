@@ -78,7 +78,8 @@ def redact(text: str, known_secrets: Sequence[str] = ()) -> str:
     """`known_secrets` are removed whatever their shape."""
     for secret in known_secrets:
         text = text.replace(secret, REDACTED)
-    lowered = text.lower()
+    # Every reply counts its "tokens", and no rule matches that word.
+    lowered = text.lower().replace("tokens", "s")
     hints = _HINTS if _ENDINGS[0].search(lowered) or _ENDINGS[1].search(lowered) else _OTHER_HINTS
     for rule in dict.fromkeys([rule for hint, rule in hints if hint in lowered]):
         text = rule.apply(text)

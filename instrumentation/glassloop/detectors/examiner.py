@@ -43,12 +43,10 @@ class Examiner:
     def examine(self, run: Run, event: Event) -> None:
         with contained("looking for failures"):
             self._update(run, event)
-        for detector in BUILT_IN[type(event)]:
-            settings = getattr(self.settings, detector.__name__)
-            if settings.enabled:
-                with contained("looking for failures"):
-                    for finding in detector(run.trail, event, settings):
-                        self._report(run, replace(finding, severity=settings.severity or finding.severity))
+            for detector in BUILT_IN[type(event)]:
+                settings = getattr(self.settings, detector.__name__)
+                for finding in detector(run.trail, event, settings) if settings.enabled else ():
+                    self._report(run, replace(finding, severity=settings.severity or finding.severity))
         if registered or self.settings.custom:
             for finding in self._own_findings(run.trail, event):
                 with contained("reporting a finding"):

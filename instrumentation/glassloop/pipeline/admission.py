@@ -12,7 +12,8 @@ from glassloop.core.verdicts import Answer, Send, Verdict, Wait
 from glassloop.detectors.examiner import Examiner
 from glassloop.dialects import dialect_for
 from glassloop.pipeline.call_record import bill_for
-from glassloop.pipeline.exchange import Call, Exchange, HttpRequest
+from glassloop.pipeline.exchange import Call, Exchange
+from glassloop.pipeline.request import HttpRequest
 from glassloop.policies import steering
 from glassloop.policies.governor import Governor
 from glassloop.policies.orders import Order
@@ -34,10 +35,8 @@ class Approach:
     placement: Placement
     body_hash: int
     redactor: Redactor
-    start: int
+    exchange: Exchange
     verdict: Verdict = Wait()  # noqa: RUF009 (it is frozen)
-    # Set once the verdict is to send it.
-    exchange: Exchange | None = None
     has_waited: bool = False
 
 
@@ -60,10 +59,11 @@ class Admission:
 
     def consider(self, approach: Approach, settings: Settings) -> None:
         """Sets the verdict, unless that has to wait for the server."""
-        placement, context, now = approach.placement, approach.context, time.time_ns()
+        placement, context, exchange = approach.placement, approach.context, approach.exchange
+        now = time.time_ns() if approach.has_waited else exchange.start
         run, budgets = placement.run, self._governor.budgets
         if self._governor.enforces and not run.stop and budgets.must_wait(run):
-            if now - approach.start < _LONGEST_WAIT_NANOSECONDS:
+            if now - exchange.start < _LONGEST_WAIT_NANOSECONDS:
                 approach.has_waited = True
                 return
             budgets.is_unreachable = True
@@ -79,24 +79,16 @@ class Admission:
         if isinstance(verdict, Answer):
             self._tracker.withdraw(placement)
             return
-        # Time spent waiting is not the model's.
-        sent, start = context, now if approach.has_waited else approach.start
+        sent = context
         if verdict.body and (edited := read_request(verdict.path or approach.http.endpoint.path, verdict.body)):
             sent = Context(edited, self._digests)
-        self._tracker.open_call(placement, sent, start, is_edited=sent is not context)
-        twin = application.twin()
-        call = Call(
-            approach.http.endpoint,
-            context,
-            sent,
-            verdict,
-            placement,
-            start,
-            approach.body_hash,
-            approach.redactor,
-            twin,
+        self._tracker.open_call(placement, sent, now, exchange.origin, is_edited=sent is not context)
+        twin = None if exchange.is_postponed else application.twin()
+        # Time spent waiting is not the model's.
+        exchange.start = now
+        exchange.call = Call(
+            approach.http.endpoint, context, sent, verdict, placement, now, approach.body_hash, approach.redactor, twin
         )
-        approach.exchange = Exchange(call, start)
 
     def _verdict(self, approach: Approach, settings: Settings, now: int) -> Send | Answer:
         http, context, run = approach.http, approach.context, approach.placement.run
@@ -112,7 +104,7 @@ class Admission:
             return steering.fallback(request, http.endpoint.path, order, settings.budgets.fallback_reply)
         if order and order.action in ("stop", "fallback"):
             return steering.refusal(order)
-        if http.is_signed or not (order or run.conversation.insertions):
+        if not (self._governor.enforces and (order or run.conversation.insertions)) or http.is_signed:
             return Send()
         model = settings.budgets.cheaper_than(request.model) if order and order.action == "degrade" else ""
         output_tools = (*OUTPUT_TOOLS, *settings.tools.output_tools)

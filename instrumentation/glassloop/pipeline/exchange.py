@@ -12,19 +12,8 @@ from glassloop.core.verdicts import Send
 from glassloop.dialects import DIALECTS, read_error
 from glassloop.dialects.streams import is_stream_type, split_stream
 from glassloop.runs.context import Context
+from glassloop.runs.origins import Origin
 from glassloop.runs.tracker import Placement
-
-
-@dataclass(frozen=True, slots=True)
-class HttpRequest:
-    endpoint: Endpoint
-    body: bytes
-    # How many attempts came before, if the SDK says so.
-    retry_count: int | None = None
-    # The request's own credentials, to redact wherever they turn up.
-    secrets: tuple[str, ...] = ()
-    # Its signature covers its body, so any edit would be refused.
-    is_signed: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,8 +55,11 @@ class Result:
 class Exchange:
     """A transport fills this in as the agent reads. It keeps the bytes; they are parsed once, at the end."""
 
-    call: Call
-    start: int
+    start: int = field(default_factory=time.time_ns)
+    origin: Origin = field(default_factory=Origin)
+    # Set once the request has been placed, which may be after it has gone out.
+    call: Call = field(init=False, repr=False)
+    is_postponed: bool = False
     response: HttpResponse | None = None
     chunks: list[bytes] = field(default_factory=list)
     first_chunk_at: int | None = None

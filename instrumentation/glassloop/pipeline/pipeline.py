@@ -4,28 +4,31 @@ import math
 import os
 import threading
 import time
-from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from xxhash import xxh3_64_intdigest
 
-from glassloop.core.calls import Attempt, Failure
+from glassloop.core.calls import Attempt, Failure, Request
 from glassloop.core.faults import contained
 from glassloop.core.leases import Claim, LeaseReply
 from glassloop.core.records import Agent, HttpRecord, RunIdentity, RunStatus, Sink
 from glassloop.core.redaction import Redactor
 from glassloop.core.settings import Settings
-from glassloop.core.verdicts import Wait
+from glassloop.core.verdicts import Send, Wait
 from glassloop.detectors.examiner import Examiner
 from glassloop.pipeline.admission import Admission, Approach, read_request
+from glassloop.pipeline.backlog import Backlog
 from glassloop.pipeline.call_record import call_record, pending_record
-from glassloop.pipeline.exchange import Exchange, HttpRequest, Result
+from glassloop.pipeline.exchange import Exchange, Result
+from glassloop.pipeline.request import HttpRequest
 from glassloop.pipeline.retries import HeldCalls
 from glassloop.policies.governor import Governor
+from glassloop.runs import application
 from glassloop.runs.context import Context, DigestCache
 from glassloop.runs.linking import newest_turn_keys, reply_keys
-from glassloop.runs.scopes import Scope
+from glassloop.runs.scopes import Scope, active_scope
 from glassloop.runs.tracker import Tracker
 from glassloop.runs.work import Ending, Note, WorkRecorder
 
@@ -62,9 +65,8 @@ class Pipeline:
         # Called when a share of a budget is needed at once.
         self.on_need: Callable[[], None] = lambda: None
         self._held = HeldCalls()
-        self._open: dict[str, Exchange] = {}
-        # What has happened and is not yet in the run state.
-        self._queued: deque[Callable[[], None]] = deque()
+        self._open: dict[Exchange, None] = {}
+        self._backlog = Backlog()
         self._lock = threading.RLock()
         self._busy = False
         self._pid = os.getpid()
@@ -82,30 +84,43 @@ class Pipeline:
             finally:
                 self._busy = False
 
-    def before(self, http: HttpRequest) -> Approach | None:
-        """None if the request is no model call. While its verdict is to wait, `reconsider` or `withdraw` it."""
-        now = time.time_ns()
+    def before(self, http: HttpRequest) -> Approach | Exchange | None:
+        """None if the request is no model call, and an exchange if it is to go out as it is.
+
+        While an approach's verdict is to wait, `reconsider` or `withdraw` it.
+        """
+        exchange = Exchange()
         request = read_request(http.endpoint.path, http.body)
         if request is None:
             return None
-        body_hash = xxh3_64_intdigest(http.body)
         with self._exclusive() as entered:
             if not entered:
                 return None
             self._start()
-            if held := self._held.take_retried(body_hash, http.retry_count, self._tracker.caller.get()):
-                call = held.exchange.call
-                exchange = self._open[call.placement.span_id] = Exchange(call, now)
-                return Approach(
-                    http, call.context, call.placement, body_hash, call.redactor, now, call.verdict, exchange
-                )
-            context = Context(request, self._digests)
-            self._end_stream_left_open(context)
-            self._catch_up()
-            redactor = self.redactor.with_secrets(http.secrets)
-            approach = Approach(http, context, self._tracker.locate(context, now, redactor), body_hash, redactor, now)
-            self._consider(approach)
-            return approach
+            exchange.is_postponed = not (self._governor.enforces or active_scope() or application.twin())
+            if not exchange.is_postponed:
+                self._backlog.work_off()
+                return self._place(http, request, exchange)
+            if self._backlog.is_full:
+                self._backlog.work_off()
+            self._backlog.add(
+                self._tracker.caller.postpone(partial(self._place, http, request, exchange)), len(http.body)
+            )
+            return exchange
+
+    def _place(self, http: HttpRequest, request: Request, exchange: Exchange) -> Approach:
+        body_hash = xxh3_64_intdigest(http.body)
+        if held := self._held.take_retried(body_hash, http.retry_count, self._tracker.caller.get()):
+            call = exchange.call = held.exchange.call
+            self._open[exchange] = None
+            return Approach(http, call.context, call.placement, body_hash, call.redactor, exchange, call.verdict)
+        context = Context(request, self._digests)
+        self._end_stream_left_open(context, exchange.start)
+        redactor = self.redactor.with_secrets(http.secrets)
+        placement = self._tracker.locate(context, exchange.start, redactor)
+        approach = Approach(http, context, placement, body_hash, redactor, exchange)
+        self._consider(approach)
+        return approach
 
     def reconsider(self, approach: Approach) -> None:
         with self._exclusive() as entered:
@@ -114,8 +129,8 @@ class Pipeline:
 
     def _consider(self, approach: Approach) -> None:
         self._admission.consider(approach, self.settings)
-        if approach.exchange:
-            self._open[approach.placement.span_id] = approach.exchange
+        if isinstance(approach.verdict, Send):
+            self._open[approach.exchange] = None
         elif isinstance(approach.verdict, Wait):
             self.on_need()
 
@@ -123,7 +138,9 @@ class Pipeline:
         self._do(lambda: self._tracker.withdraw(approach.placement))
 
     def apply(self, settings: Settings) -> None:
-        with self._lock:
+        with self._exclusive():
+            # Those calls went out under the old settings.
+            self._backlog.work_off()
             self.settings, self._examiner.settings = settings, settings.detectors
             self._governor.guards, self._governor.budgets.settings = settings.guards, settings.budgets
 
@@ -145,7 +162,10 @@ class Pipeline:
         exchange.end = time.time_ns()
         if isinstance(error, Exception):
             exchange.failure = Failure(type(error).__name__, str(error))
-        self._do(lambda: self._settle(exchange))
+        if exchange.is_postponed:
+            self._backlog.add(partial(self._settle, exchange), sum(map(len, exchange.chunks)))
+        else:
+            self._do(partial(self._settle, exchange))
 
     def begin_work(self, scope: Scope) -> None:
         def begin() -> None:
@@ -173,15 +193,13 @@ class Pipeline:
 
     def _do(self, action: Callable[[], None]) -> None:
         """If we have interrupted ourselves, the next to take the lock does it."""
-        self._queued.append(action)
+        self._backlog.add(action)
+        self.catch_up()
+
+    def catch_up(self) -> None:
         with self._exclusive() as entered:
             if entered:
-                self._catch_up()
-
-    def _catch_up(self) -> None:
-        while self._queued:
-            with contained("keeping track of a run"):
-                self._queued.popleft()()
+                self._backlog.work_off()
 
     def _start(self) -> None:
         if on_first_call := self._on_first_call:
@@ -191,7 +209,10 @@ class Pipeline:
     def tool_at_work(self) -> tuple[RunIdentity, str] | None:
         """The run and parent span for other work that the agent is doing now, if it is inside a tool."""
         with self._exclusive() as entered:
-            found = self._tracker.tool_at_work() if entered else None
+            if not entered:
+                return None
+            self._backlog.work_off()
+            found = self._tracker.tool_at_work()
             return (found[0].identity, found[1]) if found else None
 
     def record(self, record: HttpRecord) -> None:
@@ -201,7 +222,7 @@ class Pipeline:
     def tick(self) -> None:
         with self._exclusive() as entered:
             if entered:
-                self._catch_up()
+                self._backlog.work_off()
                 self._give_up_on_retries(time.monotonic())
                 self._report_slow_calls()
                 self._work.tick()
@@ -211,6 +232,7 @@ class Pipeline:
         """For a retry, and for the model call that stray work was for."""
         with self._exclusive() as entered:
             if entered:
+                self._backlog.work_off()
                 self._give_up_on_retries(math.inf)
                 self._tracker.placer.settle_strays(math.inf)
 
@@ -219,9 +241,10 @@ class Pipeline:
         with self._exclusive() as entered:
             if not entered:
                 return
-            for exchange in list(self._open.values()):
+            self._backlog.work_off()
+            for exchange in list(self._open):
                 self.after(exchange)
-            self._catch_up()
+            self._backlog.work_off()
             self._give_up_on_retries(math.inf)
             failure = Failure(error_type) if error_type else None
             self._work.close(
@@ -230,20 +253,21 @@ class Pipeline:
             self._tracker.runs.close_all(interruption, error_type)
 
     def _report_slow_calls(self) -> None:
-        for call in [exchange.call for exchange in self._open.values()]:
+        for call in [exchange.call for exchange in self._open]:
             if not call.reported_pending and time.time_ns() - call.start > _SLOW_CALL_NANOSECONDS:
                 call.reported_pending = self._sink(pending_record(call))
 
-    def _end_stream_left_open(self, context: Context) -> None:
+    def _end_stream_left_open(self, context: Context, now: int) -> None:
         """An agent may stop reading once it has the reply, and never close the stream."""
         caller = self._tracker.caller.get()
-        exchange = self._open.get(caller.call_span_id) if caller else None
+        exchange = next((item for item in self._open if item.call.placement.step is caller), None) if caller else None
         reply = exchange.result().reply if exchange and exchange.is_stream else None
         if exchange and reply and reply_keys(reply) & newest_turn_keys(context.history):
-            self.after(exchange)
+            exchange.end = min(exchange.end or now, now)
+            self._settle(exchange)
 
     def _end_finished_streams(self, scope: Scope) -> None:
-        for exchange in list(self._open.values()):
+        for exchange in list(self._open):
             placement = exchange.call.placement
             is_ours = placement.run is scope.boundary.run or placement.step is self._tracker.caller.get()
             if is_ours and exchange.is_stream and exchange.end is None and exchange.result().outcome == "ok":
@@ -251,8 +275,9 @@ class Pipeline:
                 self._settle(exchange)
 
     def _settle(self, exchange: Exchange) -> None:
-        if self._open.pop(exchange.call.placement.span_id, None) is None:
+        if exchange not in self._open:
             return
+        del self._open[exchange]
         result = Result("error", failure=Failure("unparsable_reply"), unparsed=True)
         with contained("reading a reply"):
             result = exchange.result()

@@ -40,8 +40,9 @@ class Context:
         self._messages: dict[int, Message] = {}
         self._cache = cache
         cache.age()
+        known = cache.recent.get
         self.history = [
-            cache.recent.get(key) or self._digest(position, cache)
+            known(key) or self._digest(position, cache)
             for position, key in enumerate(self.keys[self.history_start :], self.history_start)
         ]
 

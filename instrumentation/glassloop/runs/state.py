@@ -98,7 +98,7 @@ class Step:
     instructions: Instructions = field(default_factory=dict)
     # It belongs to a sub-agent that has a state of its own.
     is_delegated: bool = False
-    origin: Origin = field(default_factory=Origin)
+    origin: Origin = field(init=False)
     replied_at: int = 0
     error_type: str = ""
     tools: list[AskedTool] = field(default_factory=list)

@@ -1,7 +1,6 @@
 """Place each model call in a step, a run and a conversation. Not thread-safe: the pipeline holds the lock."""
 
 import time
-from contextvars import ContextVar
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -14,11 +13,13 @@ from glassloop.core.records import Agent, Link, Sink
 from glassloop.core.redaction import Redactor
 from glassloop.core.settings import Settings
 from glassloop.runs.book import Scribe, Scribes, summarise
+from glassloop.runs.caller import Caller
 from glassloop.runs.context import Context
 from glassloop.runs.digests import digest
 from glassloop.runs.events import Listener, Replied
 from glassloop.runs.lifecycle import ENDINGS, OpenRuns
 from glassloop.runs.linking import Asker, Match, ReplyIndex
+from glassloop.runs.origins import Origin
 from glassloop.runs.placing import Placer
 from glassloop.runs.scopes import Scope, active_scope
 from glassloop.runs.seams import repeated_seam, seam
@@ -74,8 +75,7 @@ class Tracker:
         self.steps = StepEnder(failures, self.scribes, sink, listener)
         self.runs = OpenRuns(agent, settings.runs, self.steps, sink, listener)
         self.placer = Placer(agent, settings.identity, redactor, self.runs)
-        # A hint only: some frameworks make each call in a new task, where it is unset or stale.
-        self.caller: ContextVar[Step | None] = ContextVar("glassloop_caller", default=None)
+        self.caller = Caller()
 
     def step_running_tools(self) -> Step | None:
         """Outside any scope, the step whose tool is most likely the code that is running now."""
@@ -141,7 +141,7 @@ class Tracker:
         placement.parent_span_id = host[1] if host else ""
         return placement
 
-    def open_call(self, placement: Placement, sent: Context, now: int, *, is_edited: bool) -> None:
+    def open_call(self, placement: Placement, sent: Context, now: int, origin: Origin, *, is_edited: bool) -> None:
         run, scope, model = placement.run, placement.scope, sent.request.model
         run.ledger.totals.calls += 1
         placement.number = run.ledger.totals.calls
@@ -155,6 +155,7 @@ class Tracker:
             return
         run.steps += 1
         step = placement.step = Step(run, run.steps, now, placement.number, placement.span_id, model, outer)
+        step.origin = origin
         step.instructions, step.is_delegated = placement.instructions, bool(scope and scope.is_delegated)
         if sent.history and sent.request.operation != "embeddings":
             run.conversation.instructions = _system_of(sent), placement.instructions

@@ -21,9 +21,10 @@ class Tee:
         self._watched.end()
 
     def copy_from(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        receive = self._watched.receive
         try:
             for chunk in chunks:
-                self._watched.receive(chunk)
+                receive(chunk)
                 yield chunk
         except BaseException as error:
             self._watched.end(error)

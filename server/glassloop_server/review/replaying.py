@@ -15,8 +15,10 @@ from glassloop.core.redaction import Redactor
 from glassloop.core.settings import Settings
 from glassloop.core.values import capture
 from glassloop.dialects import CHAT_DIALECTS
-from glassloop.pipeline.exchange import HttpRequest, HttpResponse
+from glassloop.pipeline.admission import Approach
+from glassloop.pipeline.exchange import HttpResponse
 from glassloop.pipeline.pipeline import Pipeline
+from glassloop.pipeline.request import HttpRequest
 from glassloop.pipeline.work import Work
 from glassloop.runs.scopes import Boundary, Labels, Scope
 from glassloop.runs.work import Note
@@ -117,8 +119,9 @@ class _Player:
             return
         self._newest_call = call
         endpoint = Endpoint("https", "", 443, dialect.USUAL_PATH.format(model="model"))
-        approach = self._pipeline.before(HttpRequest(endpoint, jsonio.dumps(request_of(context)), retry_count=0))
-        if approach and (exchange := approach.exchange):
+        approach = self._pipeline.before(HttpRequest(endpoint, jsonio.dumps(request_of(context)), {}))
+        if isinstance(approach, Approach):
+            exchange = approach.exchange
             self._stored[approach.placement.span_id] = call
             exchange.response, exchange.read_to_end = HttpResponse(200, "application/json"), True
             exchange.receive(reply.body.encode())
