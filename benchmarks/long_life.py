@@ -14,11 +14,13 @@ RUNS = 10_000
 # The index of replies is full after 2,000 conversations, and the cache of digests after 16,384 messages.
 SETTLED = 5_000
 
-# The model is in the process, so that 20,000 calls take a minute. Half of the runs are declared.
+# The model is in the process and takes a millisecond, so that 20,000 calls take a minute.
+# Half of the runs are declared.
 MANY_RUNS = f"""
-import contextlib, glassloop, httpx2, json, os
+import contextlib, glassloop, httpx2, json, os, time
 
 def model(request):
+    time.sleep(0.001)
     asks = len(json.loads(request.content)["messages"]) == 1
     call = {{"id": "c", "function": {{"name": "read", "arguments": json.dumps({{"page": text(8)}})}}}}
     message = {{"role": "assistant", **({{"tool_calls": [call]}} if asks else {{"content": text(100)}})}}

@@ -58,7 +58,7 @@ def serve(home: Path, options: Options) -> None:
         writer = Writer(writing)
         own_urls = [f"http://{name}:{sockets[1].getsockname()[1]}" for name in LOOPBACK_NAMES]
         reader, database = Reader(reading), stack.enter_context(closing(Database(home / "control.db")))
-        spool, reviewer = SpoolReader(writer, home, own_urls), Reviewer(reader, writing)
+        spool, reviewer = SpoolReader(writer, home, own_urls), Reviewer(reader, writer)
         backend = Backend(reader, writer, spool, Joiner(writing), reviewer, database, Lessor(database, reader))
 
         app = create_app(backend, [*options.allow_host, _bracketed(sockets[0].getsockname()[0])])

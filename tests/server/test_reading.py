@@ -69,15 +69,14 @@ def test_an_awkward_request_comes_back_equal(server, watch, name):
 @pytest.mark.parametrize("lost", ["message", "blob"])
 def test_a_missing_piece_shows_as_missing(server, watch, machine, lost):
     watch.accepts = lambda record: (
-        not (isinstance(record, MessageRecord) and record.kind == lost and record.number == 2)
+        not (isinstance(record, MessageRecord) and record.kind == lost and (lost == "blob" or record.number == 2))
     )
     chat([user("kept"), user(IMAGE[:9000] if lost == "blob" else "lost")], Turn("Hi"))
     run = server.store(watch.at_exit())
 
     machine.environment["GLASSLOOP_SERVER"] = server.url
     done = machine.glassloop("context", run, status=1)
-    missing = [3 if lost == "blob" else 2]
-    assert json.loads(done.stdout) == {"model": "gpt-4o", "messages": [user("kept")], "glassloop.missing": missing}
+    assert json.loads(done.stdout) == {"model": "gpt-4o", "messages": [user("kept")], "glassloop.missing": [2]}
     assert "incomplete" in done.stderr
 
 

@@ -16,6 +16,8 @@ from glassloop.core.prices import Bill
 
 # Stands on both sides of a blob's number in a message's body.
 BLOB_MARK = "\x01"
+# Content that is no piece of a request, such as a reply or a blob, is numbered from here.
+FIRST_ASIDE = 100_000_000
 
 RunStatus = Literal["running", "completed", "failed", "cancelled", "stopped"]
 ToolOutcome = Literal["ok", "error", "cancelled", "unanswered"]

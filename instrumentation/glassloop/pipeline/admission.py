@@ -33,7 +33,6 @@ class Approach:
     http: HttpRequest
     context: Context
     placement: Placement
-    body_hash: int
     redactor: Redactor
     exchange: Exchange
     verdict: Verdict = Wait()  # noqa: RUF009 (it is frozen)
@@ -86,9 +85,7 @@ class Admission:
         twin = None if exchange.is_postponed else application.twin()
         # Time spent waiting is not the model's.
         exchange.start = now
-        exchange.call = Call(
-            approach.http.endpoint, context, sent, verdict, placement, now, approach.body_hash, approach.redactor, twin
-        )
+        exchange.call = Call(approach.http.endpoint, context, sent, verdict, placement, now, approach.redactor, twin)
 
     def _verdict(self, approach: Approach, settings: Settings, now: int) -> Send | Answer:
         http, context, run = approach.http, approach.context, approach.placement.run

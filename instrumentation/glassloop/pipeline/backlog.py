@@ -9,7 +9,7 @@ from collections.abc import Callable
 from glassloop.core.faults import contained
 
 _MOST_ACTIONS = 64
-_MOST_BYTES = 2_000_000
+_MOST_BYTES = 4_000_000
 
 
 class Backlog:

@@ -36,7 +36,6 @@ class Call:
     verdict: Send
     placement: Placement
     start: int
-    body_hash: int
     redactor: Redactor
     twin: Twin | None
     attempts: list[Attempt] = field(default_factory=list)
@@ -55,7 +54,7 @@ class Result:
 class Exchange:
     """A transport fills this in as the agent reads. It keeps the bytes; they are parsed once, at the end."""
 
-    start: int = field(default_factory=time.time_ns)
+    start: int
     origin: Origin = field(default_factory=Origin)
     # Set once the request has been placed, which may be after it has gone out.
     call: Call = field(init=False, repr=False)

@@ -8,9 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from xxhash import xxh3_64_intdigest
-
-from glassloop.core.calls import Attempt, Failure, Request
+from glassloop.core.calls import Attempt, Failure
 from glassloop.core.faults import contained
 from glassloop.core.leases import Claim, LeaseReply
 from glassloop.core.records import Agent, HttpRecord, RunIdentity, RunStatus, Sink
@@ -89,10 +87,11 @@ class Pipeline:
 
         While an approach's verdict is to wait, `reconsider` or `withdraw` it.
         """
-        exchange = Exchange()
+        exchange = Exchange(time.time_ns())
         request = read_request(http.endpoint.path, http.body)
         if request is None:
             return None
+        context = Context(request, self._digests)
         with self._exclusive() as entered:
             if not entered:
                 return None
@@ -100,25 +99,23 @@ class Pipeline:
             exchange.is_postponed = not (self._governor.enforces or active_scope() or application.twin())
             if not exchange.is_postponed:
                 self._backlog.work_off()
-                return self._place(http, request, exchange)
+                return self._place(http, context, exchange)
             if self._backlog.is_full:
                 self._backlog.work_off()
             self._backlog.add(
-                self._tracker.caller.postpone(partial(self._place, http, request, exchange)), len(http.body)
+                self._tracker.caller.postpone(partial(self._place, http, context, exchange)), len(http.body)
             )
             return exchange
 
-    def _place(self, http: HttpRequest, request: Request, exchange: Exchange) -> Approach:
-        body_hash = xxh3_64_intdigest(http.body)
-        if held := self._held.take_retried(body_hash, http.retry_count, self._tracker.caller.get()):
+    def _place(self, http: HttpRequest, context: Context, exchange: Exchange) -> Approach:
+        if held := self._held.take_retried(context, http, self._tracker.caller.get()):
             call = exchange.call = held.exchange.call
             self._open[exchange] = None
-            return Approach(http, call.context, call.placement, body_hash, call.redactor, exchange, call.verdict)
-        context = Context(request, self._digests)
+            return Approach(http, call.context, call.placement, call.redactor, exchange, call.verdict)
         self._end_stream_left_open(context, exchange.start)
         redactor = self.redactor.with_secrets(http.secrets)
         placement = self._tracker.locate(context, exchange.start, redactor)
-        approach = Approach(http, context, placement, body_hash, redactor, exchange)
+        approach = Approach(http, context, placement, redactor, exchange)
         self._consider(approach)
         return approach
 

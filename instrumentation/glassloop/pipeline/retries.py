@@ -9,6 +9,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from glassloop.pipeline.exchange import Exchange, Result
+from glassloop.pipeline.request import HttpRequest
+from glassloop.runs.context import Context
 from glassloop.runs.state import Run, Step
 
 # The openai and anthropic SDKs back off for at most 8 s, or as long as Retry-After says.
@@ -34,11 +36,12 @@ class HeldCalls:
             return False
         retry_after = min(exchange.response.retry_after, _LONGEST_RETRY_AFTER_SECONDS) if exchange.response else 0
         held = Held(exchange, result, time.monotonic() + _LONGEST_BACKOFF_SECONDS + retry_after)
-        self._by_body.setdefault(exchange.call.body_hash, []).append(held)
+        self._by_body.setdefault(_body_hash(exchange.call.context), []).append(held)
         return True
 
-    def take_retried(self, body_hash: int, retry_count: int | None, caller: Step | None) -> Held | None:
-        candidates = [held for held in self._by_body.get(body_hash, ()) if _is_next(held, retry_count)]
+    def take_retried(self, context: Context, http: HttpRequest, caller: Step | None) -> Held | None:
+        same = self._by_body.get(_body_hash(context), []) if self._by_body else []
+        candidates = [held for held in same if _is_next(held, http.retry_count)]
         if not candidates:
             return None
         chosen = max(candidates, key=lambda held: held.exchange.call.placement.step is caller)
@@ -58,10 +61,14 @@ class HeldCalls:
         return wanted
 
     def _release(self, held: Held) -> None:
-        body_hash = held.exchange.call.body_hash
+        body_hash = _body_hash(held.exchange.call.context)
         self._by_body[body_hash].remove(held)
         if not self._by_body[body_hash]:
             del self._by_body[body_hash]
+
+
+def _body_hash(context: Context) -> int:
+    return hash(tuple(context.keys))
 
 
 def _may_be_retried(exchange: Exchange) -> bool:

@@ -17,7 +17,7 @@ from glassloop.core.faults import lose
 from glassloop.core.ids import new_id
 from glassloop.core.jsonio import Encoded
 from glassloop.core.messages import SUMMARY_LENGTH, Message, Text
-from glassloop.core.records import BLOB_MARK, MessageRecord, RunIdentity, Sink
+from glassloop.core.records import BLOB_MARK, FIRST_ASIDE, MessageRecord, RunIdentity, Sink
 from glassloop.core.redaction import Redactor
 from glassloop.core.settings import PrivacySettings
 from glassloop.core.values import Captured
@@ -49,7 +49,13 @@ class Book:
         self.id = new_id()
         self.day = today()
         self.numbers: dict[Hashable, int] = {}
-        self.size = 0
+        self._next = {True: 0, False: FIRST_ASIDE}
+
+    def next_number(self, kind: str) -> int:
+        """The pieces of requests are numbered apart from all else, so that a context is a few ranges at any length."""
+        in_request = kind in ("message", "field", "parameters")
+        self._next[in_request] += 1
+        return self._next[in_request] - 1
 
 
 class Scribe:
@@ -136,8 +142,7 @@ class Scribe:
         return "".join(marks)
 
     def _send(self, key: Hashable, kind: str, slot: str, role: str, summary: str, body: str) -> int:
-        number = self.book.size
-        self.book.size += 1
+        number = self.book.next_number(kind)
         record = MessageRecord(
             run=self._run,
             time=time.time_ns(),

@@ -33,18 +33,22 @@ class DigestCache:
 
 class Context:
     def __init__(self, request: Request, cache: DigestCache) -> None:
+        """Hashes the body while it is in the processor's cache. The rest waits until it is needed."""
         self.request = request
         self.entries = request.setup + request.history
         self.keys: list[EntryKey] = [(entry.kind, entry.slot, xxh3_64_intdigest(entry.raw)) for entry in self.entries]
         self.history_start = len(request.setup)
         self._messages: dict[int, Message] = {}
         self._cache = cache
-        cache.age()
-        known = cache.recent.get
-        self.history = [
-            known(key) or self._digest(position, cache)
-            for position, key in enumerate(self.keys[self.history_start :], self.history_start)
-        ]
+        self._history: list[Digest] | None = None
+
+    @property
+    def history(self) -> list[Digest]:
+        if self._history is None:
+            self._cache.age()
+            known, keys = self._cache.recent.get, enumerate(self.keys[self.history_start :], self.history_start)
+            self._history = [known(key) or self._digest(position, self._cache) for position, key in keys]
+        return self._history
 
     def _digest(self, position: int, cache: DigestCache) -> Digest:
         key = self.keys[position]

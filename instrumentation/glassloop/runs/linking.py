@@ -99,7 +99,7 @@ class ReplyIndex:
         names = {"response": reply.id, "conversation": context.request.provider_conversation_id}
         keys |= {(kind, name) for kind, name in names.items() if name}
         said = frozenset(choice.fingerprint for choice in choices)
-        history = tuple(item.fingerprint for item in context.history)
+        history = tuple([item.fingerprint for item in context.history])
         answer = Answer(step, frozenset(keys), call_ids, said, hash(history), history[-_COMPARED_MESSAGES:])
         for key in keys:
             self._unfollowed.setdefault(key, {})[answer] = None
@@ -160,7 +160,7 @@ class ReplyIndex:
         if not candidates:
             return None
 
-        before = tuple(item.fingerprint for item in history[: turn.start])
+        before = tuple([item.fingerprint for item in history[: turn.start]])
         whole, tail = hash(before), set(before[-_COMPARED_MESSAGES:])
         previous = before[-1] if before else None
         after_system = not before or history[turn.start - 1].role == "system"

@@ -5,12 +5,11 @@ import threading
 import time
 from itertools import groupby
 
-from clickhouse_connect.driver import Client
-
 from glassloop_server.review.replaying import Incomplete, findings_across
 from glassloop_server.store.models import Finding
 from glassloop_server.store.reader import Reader
 from glassloop_server.store.reviews import Turn, record_review, turns_to_review
+from glassloop_server.store.writer import Writer
 
 log = logging.getLogger("glassloop.server")
 
@@ -18,9 +17,9 @@ _LONGEST_SECONDS = 2.0
 
 
 class Reviewer:
-    def __init__(self, reader: Reader, client: Client) -> None:
+    def __init__(self, reader: Reader, writer: Writer) -> None:
         self._reader = reader
-        self._client = client
+        self._writer = writer
         self._reviewing = threading.Lock()
         self.has_work = True
 
@@ -38,7 +37,7 @@ class Reviewer:
                 if time.monotonic() < deadline and (findings := self._examine(turns)) is not None:
                     found += findings
                     done += [turn for turn in turns if turn.is_new]
-            record_review(self._client, done, found)
+            record_review(self._writer, done, found)
             self.has_work |= bool(due)
 
     def _examine(self, turns: list[Turn]) -> list[Finding] | None:

@@ -8,6 +8,7 @@ import msgspec
 from clickhouse_connect.driver import Client
 from clickhouse_connect.driver.exceptions import ClickHouseError
 
+from glassloop.core.records import FIRST_ASIDE
 from glassloop_server.store.engine import StoreError
 from glassloop_server.store.models import Finding, FoundMessage, Loss, Run, RunFilter, Span, StoredMessage
 
@@ -114,13 +115,13 @@ class Reader:
             if with_blobs
             else "messages FINAL WHERE book_id = {book:String} AND"
         )
+        groups = ([n for n in numbers if n < FIRST_ASIDE], [n for n in numbers if n >= FIRST_ASIDE])
+        stretches = [f"number BETWEEN {min(group):d} AND {max(group):d}" for group in groups if group]
         found = self.rows(
             StoredMessage,
             f"SELECT {{book:String}} AS book_id, * FROM (SELECT {_MESSAGE_COLUMNS} FROM {source}"
-            " number BETWEEN {first:Int64} AND {last:Int64} AND kind != 'blob')",
+            f" ({' OR '.join(stretches)}) AND kind != 'blob')",
             book=book_id,
-            first=min(numbers),
-            last=max(numbers),
         )
         by_number = {message.number: message for message in found}
         return [by_number.get(number) or StoredMessage(book_id, number) for number in numbers]

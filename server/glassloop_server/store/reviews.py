@@ -3,14 +3,13 @@
 from datetime import datetime
 from typing import Any
 
-from clickhouse_connect.driver import Client
-from clickhouse_connect.driver.exceptions import ClickHouseError
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from glassloop_server.store.engine import StoreError
+from glassloop.core import jsonio
 from glassloop_server.store.models import Finding
 from glassloop_server.store.reader import Reader
+from glassloop_server.store.writer import Writer
 
 # A run is examined together with the runs just before it.
 _RUNS_BEFORE = 8
@@ -55,18 +54,20 @@ def turns_to_review(reader: Reader) -> list[Turn]:
     return reader.rows(Turn, _WINDOWS)
 
 
-def record_review(client: Client, turns: list[Turn], findings: list[Finding]) -> None:
+def record_review(writer: Writer, turns: list[Turn], findings: list[Finding]) -> None:
     by_id = {turn.id: turn for turn in turns}
     rows = [
-        asdict(item) | {"service": by_id[item.run_id].service, "agent": by_id[item.run_id].agent} for item in findings
+        asdict(item)
+        | {
+            "time": f"{item.time:%Y-%m-%d %H:%M:%S.%f}",
+            "service": by_id[item.run_id].service,
+            "agent": by_id[item.run_id].agent,
+        }
+        for item in findings
     ]
-    _insert(client, "findings", rows)
-    _insert(client, "reviewed_runs", [{"id": turn.id, "calls": turn.calls} for turn in turns])
+    writer.write("findings", _lines(rows))
+    writer.write("reviewed_runs", _lines([{"id": turn.id, "calls": turn.calls} for turn in turns]))
 
 
-def _insert(client: Client, table: str, rows: list[dict[str, Any]]) -> None:
-    try:
-        if rows:
-            client.insert(table, [list(row.values()) for row in rows], list(rows[0]))
-    except ClickHouseError as error:
-        raise StoreError(f"cannot store a review: {error}") from None
+def _lines(rows: list[dict[str, Any]]) -> bytes:
+    return b"".join(jsonio.dumps(row) + b"\n" for row in rows)

@@ -9,7 +9,7 @@ from clickhouse_connect.driver.exceptions import ClickHouseError
 
 from glassloop_server.store.engine import StoreError
 
-Table = Literal["otel_traces", "otel_logs"]
+Table = Literal["otel_traces", "otel_logs", "findings", "reviewed_runs"]
 
 
 @dataclass(eq=False)
