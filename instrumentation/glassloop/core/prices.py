@@ -57,7 +57,8 @@ class Bill:
         if own := self._own_price():
             return _itemise(own, self.usage)
         # Ollama's models share their names with hosted ones, and not their prices.
-        listed = None if self.provider == "ollama" else self._listed_price()
+        minute = self.time // 60_000_000_000
+        listed = None if self.provider == "ollama" else _listed_price(self.models, self.url, self.service_tier, minute)
         cost = None if listed is None else _itemise(listed, self.usage)
         if self.provider == "openrouter" and self.usage.charged is not None:
             # Its price depends on the route that it chose, and it says what that came to.
@@ -73,12 +74,14 @@ class Bill:
         prices = self.own_prices[names[0]]
         return _as_model_price(prices.tiers.get(self.service_tier, prices))
 
-    def _listed_price(self) -> "ModelPrice | None":
-        listed = next(filter(None, (_find_model(model, self.url) for model in self.models)), None)
-        if listed is None:
-            return None
-        context = _TIER_CONTEXTS.get(self.service_tier, {"service_tier": self.service_tier})
-        return listed.get_prices(datetime.fromtimestamp(self.time / 1e9, UTC), context)
+
+@lru_cache(maxsize=512)
+def _listed_price(models: tuple[str, ...], url: str, tier: str, minute: int) -> "ModelPrice | None":
+    """Some prices go by the time of day."""
+    listed = next(filter(None, (_find_model(model, url) for model in models)), None)
+    if listed is None:
+        return None
+    return listed.get_prices(datetime.fromtimestamp(minute * 60, UTC), _TIER_CONTEXTS.get(tier, {"service_tier": tier}))
 
 
 @lru_cache(maxsize=512)
