@@ -37,6 +37,7 @@ bench: .venv/installed-dev $(TOOLS) .tools/peers/installed
 	$(BIN)/python -m benchmarks.export_size
 	$(BIN)/python -m benchmarks.detectors
 	$(BIN)/python -m benchmarks.exit_delay
+	$(BIN)/python -m benchmarks.control
 	$(BIN)/python -m benchmarks.collector
 	$(BIN)/python -m benchmarks.bytes_per_run
 	$(BIN)/python -m benchmarks.long_life

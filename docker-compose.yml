@@ -1,4 +1,4 @@
-# Start it with `make up`, which writes the passwords to .env first.
+# Start it with `make up`, which writes the passwords and tokens to .env first.
 # The profile "all" is the whole stack. "store" is ClickHouse and the glassloop server alone.
 name: glassloop
 
@@ -20,7 +20,7 @@ x-glassloop: &glassloop
   profiles: [all, store]
   build: .
   mem_limit: 384m
-  environment:
+  environment: &clickhouse_login
     GLASSLOOP_CLICKHOUSE_URL: http://clickhouse:8123
     GLASSLOOP_CLICKHOUSE_USER: glassloop
     GLASSLOOP_CLICKHOUSE_PASSWORD: ${CLICKHOUSE_PASSWORD:?run make up}
@@ -56,7 +56,13 @@ services:
 
   server:
     <<: *glassloop
-    command: [--host=0.0.0.0, --port=4319, --otlp-port=0, --allow-host=server]
+    command: [--host=0.0.0.0, --port=4319, --otlp-port=0, --allow-host=server, "--allow-host=${GLASSLOOP_HOST:-localhost}"]
+    environment:
+      <<: *clickhouse_login
+      GLASSLOOP_ADMIN_TOKEN: ${GLASSLOOP_ADMIN_TOKEN:?run make up}
+      GLASSLOOP_REVIEWER_TOKEN: ${GLASSLOOP_REVIEWER_TOKEN:?run make up}
+      GLASSLOOP_VIEWER_TOKEN: ${GLASSLOOP_VIEWER_TOKEN:?run make up}
+      GLASSLOOP_AGENT_TOKEN: ${GLASSLOOP_AGENT_TOKEN:?run make up}
     ports: ["127.0.0.1:4319:4319"]
     volumes: ["control:/var/lib/glassloop"]
     depends_on:
@@ -64,7 +70,7 @@ services:
     healthcheck:
       <<: *health
       # A real query, so that it fails when ClickHouse does.
-      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:4319/api/losses')"]
+      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:4319/api/health?store=true')"]
 
   # A new volume belongs to root, and the Collector's image has no shell with which to change that.
   queue-owner:
@@ -81,14 +87,19 @@ services:
     <<: *service
     image: otel/opentelemetry-collector-contrib:0.165.0
     mem_limit: 768m
-    command: [--config=/etc/glassloop/glassloop.yaml, --config=/etc/glassloop/collector.yaml]
+    command:
+      - --config=/etc/glassloop/glassloop.yaml
+      - --config=/etc/glassloop/collector.yaml
+      - --config=/etc/glassloop/access/${COLLECTOR_ACCESS:-open}.yaml
     environment:
+      GLASSLOOP_AGENT_TOKEN: ${GLASSLOOP_AGENT_TOKEN:?run make up}
       CLICKHOUSE_PASSWORD: ${CLICKHOUSE_PASSWORD:?run make up}
     ports: ["127.0.0.1:4317:4317", "127.0.0.1:4318:4318", "127.0.0.1:13133:13133"]
     volumes:
       - collector-queue:/var/lib/otelcol
       - ./collector-config/glassloop.yaml:/etc/glassloop/glassloop.yaml:ro
       - ./collector-config/collector.yaml:/etc/glassloop/collector.yaml:ro
+      - ./collector-config/access:/etc/glassloop/access:ro
     depends_on:
       migrate: { condition: service_completed_successfully }
       queue-owner: { condition: service_completed_successfully }
@@ -119,6 +130,7 @@ services:
       - --enable-feature=exemplar-storage
       - --config.auto-reload
     ports: ["127.0.0.1:9090:9090"]
+    secrets: [viewer_token]
     volumes:
       - prometheus:/prometheus
       # The directory, so that an editor may replace a file in it.
@@ -171,6 +183,10 @@ services:
       # The first start downloads the ClickHouse plugin.
       start_period: 180s
       test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:3000/api/health"]
+
+secrets:
+  viewer_token:
+    environment: GLASSLOOP_VIEWER_TOKEN
 
 volumes:
   alertmanager:

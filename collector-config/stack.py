@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from glassloop.core.home import ServerAddress, forget_server, record_server, recorded_server, write_private_file
 from glassloop.core.settings import home
 
@@ -26,13 +28,14 @@ ADDRESSES = {
     "store": ServerAddress(CONSOLE, CONSOLE),
 }
 PASSWORDS = ("CLICKHOUSE_PASSWORD", "GRAFANA_CLICKHOUSE_PASSWORD", "GRAFANA_ADMIN_PASSWORD")
+TOKENS = tuple(f"GLASSLOOP_{role}_TOKEN" for role in ("ADMIN", "REVIEWER", "VIEWER", "AGENT"))
 
 
 def write_secrets(path: Path) -> None:
     """Adds only what is missing: Grafana keeps its first password, and the file may be the user's own."""
     wanted = {
         "COMPOSE_PROFILES": "all",
-        **{name: secrets.token_hex(16) for name in PASSWORDS},
+        **{name: secrets.token_hex(16) for name in (*PASSWORDS, *TOKENS)},
         "ALERT_WEBHOOK_URL": "''",
         "ALERT_SLACK_URL": "''",
     }
@@ -40,6 +43,13 @@ def write_secrets(path: Path) -> None:
     present = {line.partition("=")[0].removeprefix("export ").strip() for line in lines}
     if missing := [f"{name}={value}" for name, value in wanted.items() if name not in present]:
         write_private_file(path, "".join(f"{line}\n" for line in (*lines, *missing)).encode())
+
+
+def own_tokens(path: Path) -> dict[str, str]:
+    """Those that this machine's agents and commands get unasked. An agent can read them, so none can approve."""
+    pairs = (line.removeprefix("export ").partition("=") for line in path.read_text("utf-8-sig").splitlines())
+    values = {name.strip(): value.strip(" '\"") for name, _, value in pairs} | os.environ
+    return {role: values[f"GLASSLOOP_{role.upper()}_TOKEN"] for role in ("agent", "viewer")}
 
 
 def compose(profile: str, *arguments: str) -> None:
@@ -62,8 +72,8 @@ def up(profile: str) -> None:
         subprocess.run([sys.executable, "-m", "glassloop", "serve", "--stop"], check=True)
     # A container does not notice by itself that a mounted settings file has changed.
     compose(profile, "up", "--build", "--force-recreate", "--detach", "--wait")
-    record_server(home(), ADDRESSES[profile])
-    print(f"Console: {CONSOLE}")
+    record_server(home(), replace(ADDRESSES[profile], tokens=own_tokens(ROOT / ".env")))
+    print(f"Console: {CONSOLE} (sign in with GLASSLOOP_ADMIN_TOKEN from .env)")
     if grafana := ADDRESSES[profile].parts.get("grafana"):
         print(f"Grafana: {grafana} (user admin, with GRAFANA_ADMIN_PASSWORD from .env)")
     print("`glassloop run` now feeds the stack. To check each link: .venv/bin/glassloop doctor")

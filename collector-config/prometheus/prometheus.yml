@@ -23,6 +23,8 @@ scrape_configs:
     static_configs:
       - targets: [collector:8888]
   - job_name: glassloop-server
+    authorization:
+      credentials_file: /run/secrets/viewer_token
     static_configs:
       - targets: [server:4319]
   - job_name: glassloop-tempo

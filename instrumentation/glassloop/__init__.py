@@ -6,12 +6,13 @@ from glassloop.core.version import VERSION as __version__
 from glassloop.startup import flush, instrument
 
 if TYPE_CHECKING:
-    from glassloop.api import Finding, Run, Snapshot, ToolTimeout, current_run, detector, run, step, tool
+    from glassloop.api import Finding, Run, Snapshot, ToolRejected, ToolTimeout, current_run, detector, run, step, tool
 
 __all__ = [
     "Finding",
     "Run",
     "Snapshot",
+    "ToolRejected",
     "ToolTimeout",
     "__version__",
     "current_run",

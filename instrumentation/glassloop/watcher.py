@@ -15,14 +15,24 @@ from glassloop.core import names
 from glassloop.core.faults import contained, take_losses, warn_once
 from glassloop.core.records import Agent, RunStatus
 from glassloop.core.redaction import Redactor
-from glassloop.core.settings import ContentMode, Settings, SettingsError, content_mode, home, load_settings
+from glassloop.core.settings import (
+    ContentMode,
+    Settings,
+    SettingsError,
+    content_mode,
+    home,
+    load_settings,
+    stand_in_settings,
+)
 from glassloop.export.destination import Destination, find_destination
 from glassloop.export.exporter import Exporter
 from glassloop.export.resource import describe_process
 from glassloop.export.tally import DIRECTORY_VARIABLE
 from glassloop.frameworks import threads
+from glassloop.live.asking import Asker
 from glassloop.live.link import ServerLink
 from glassloop.live.reloading import Reloader
+from glassloop.live.supervision import Supervision
 from glassloop.pipeline.pipeline import Pipeline
 
 _FORK_WAIT_SECONDS = 3.0
@@ -33,7 +43,7 @@ class Watcher:
     def __init__(self) -> None:
         # Settings that cannot be used may have asked for something to be redacted.
         usable: tuple[Settings, Redactor] | None = _read(_settings_and_redactor, None, "content is off")
-        self.settings, redactor = usable or (Settings(), Redactor())
+        self.settings, redactor = usable or (stand_in_settings(), Redactor())
         no_content: ContentMode = "NO_CONTENT"
         content = _read(content_mode, no_content, "content is off") if usable else no_content
         self._destination = _read(find_destination, Destination("recorded"), "keeping the data on this machine")
@@ -47,10 +57,13 @@ class Watcher:
             self.exporter.submit,
             keeps_content=content != "NO_CONTENT" and self._destination.takes_content,
             whole_messages=content not in ("DEFAULT", "NO_CONTENT"),
+            shows_reviewers=content != "NO_CONTENT",
             on_first_call=self._on_first_call,
             on_shutdown=self._flush_briefly,
         )
-        self._link = ServerLink(self.pipeline, str(resource[names.SERVICE_NAME]), self.exporter.working)
+        service, asker = str(resource[names.SERVICE_NAME]), Asker(self.exporter.working)
+        self._link = ServerLink(self.pipeline, service, asker)
+        self._supervision = Supervision(self.pipeline, service, asker)
         self.pipeline.on_need = self._link.hurry
         self._reloader = Reloader(self.settings, self._apply)
         self._closing = self._closed = self._terminated = False
@@ -65,6 +78,7 @@ class Watcher:
 
     def _on_first_call(self) -> None:
         self.exporter.start()
+        self._supervision.start_if_needed()
         self._link.start_if_needed()
         # `glassloop run` says this in its own last line.
         if self._withholds_content and DIRECTORY_VARIABLE not in os.environ:
@@ -90,7 +104,8 @@ class Watcher:
             self._closing = True
             with contained("closing runs"):
                 self.pipeline.close(interruption, error_type)
-            with contained("giving back budgets"):
+            with contained("taking leave of the server"):
+                self._supervision.close(self.settings.export.exit_seconds)
                 self._link.close(self.settings.export.exit_seconds)
             with contained("flushing at exit"):
                 self.exporter.flush(self.settings.export.exit_seconds, exiting=True)

@@ -39,6 +39,7 @@ def main() -> None:
 
 
 def _run(migrate: bool, **options: Any) -> None:
+    from glassloop_server.control.database import Refused
     from glassloop_server.serving import CannotServe, Options, serve
     from glassloop_server.store import engine
 
@@ -48,7 +49,7 @@ def _run(migrate: bool, **options: Any) -> None:
                 print(f"glassloop: applied {', '.join(engine.migrate(client)) or 'nothing; the schema is up to date'}")
         else:
             serve(home(), Options(**options))
-    except (CannotServe, engine.StoreError) as error:
+    except (CannotServe, Refused, engine.StoreError) as error:
         sys.exit(f"glassloop: {error}")
 
 

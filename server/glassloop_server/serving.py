@@ -11,13 +11,16 @@ import time
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from ipaddress import ip_address
 from pathlib import Path
 
 import uvicorn
 
 from glassloop.core.home import ServerAddress, forget_server, record_server
 from glassloop_server.control.database import Database
+from glassloop_server.control.desk import Desk
 from glassloop_server.control.leases import Lessor
+from glassloop_server.control.tokens import Tokens
 from glassloop_server.ingest.intake import SpoolReader
 from glassloop_server.review.reviewer import Reviewer
 from glassloop_server.store.engine import connect, migrate
@@ -50,16 +53,26 @@ def serve(home: Path, options: Options) -> None:
     # uvicorn raises the signal again once it has stopped, and we still have to clean up then.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     with ExitStack() as stack:
+        database = stack.enter_context(closing(Database(home / "control.db")))
+        tokens = Tokens(database)
+        tokens.adopt_from_environment()
         sockets = [stack.enter_context(_listen(options, port)) for port in (options.port, options.otlp_port)]
+        if not (tokens.are_required or ip_address(sockets[0].getsockname()[0]).is_loopback):
+            raise CannotServe(
+                f"{options.host} is not loopback, so the server needs tokens. Make the first with"
+                " `glassloop token create NAME --role administrator`, or set GLASSLOOP_ADMIN_TOKEN"
+            )
         console_url, otlp_url = (_url(listener) for listener in sockets)
 
         writing, reading = (stack.enter_context(closing(connect(home))) for _ in range(2))
         migrate(writing)
         writer = Writer(writing)
         own_urls = [f"http://{name}:{sockets[1].getsockname()[1]}" for name in LOOPBACK_NAMES]
-        reader, database = Reader(reading), stack.enter_context(closing(Database(home / "control.db")))
+        reader = Reader(reading)
         spool, reviewer = SpoolReader(writer, home, own_urls), Reviewer(reader, writer)
-        backend = Backend(reader, writer, spool, Joiner(writing), reviewer, database, Lessor(database, reader))
+        backend = Backend(
+            reader, writer, spool, Joiner(writing), reviewer, database, Lessor(database, reader), tokens, Desk(database)
+        )
 
         app = create_app(backend, [*options.allow_host, _bracketed(sockets[0].getsockname()[0])])
         server = uvicorn.Server(uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=5))
@@ -103,7 +116,7 @@ def _url(listener: socket.socket) -> str:
 
 def _do_chores(server: uvicorn.Server, backend: Backend, idle_seconds: float | None) -> None:
     while not server.should_exit:
-        backend.catch_up(with_review=True)
+        backend.do_chores()
         if idle_seconds is not None and time.monotonic() - backend.last_used > idle_seconds:
             server.should_exit = True
         for _ in range(10):

@@ -49,6 +49,15 @@ def test_a_finding_comes_while_the_run_goes_and_grows_with_its_problem(watch):
         ([("a", {}, "x"), ("b", {}, "y")] * 4, [("stuck_loop", 4)]),
         ([("search", {"q": n}, "[]") for n in range(6)], [("stuck_loop", 6)]),
         ([("save", {"row": n}, "ok") for n in range(9)], []),
+        ([("status", {}, {"state": "up", "meta": {"request_id": f"r{n}"}}) for n in range(3)], [("repeated_call", 3)]),
+        ([("status", {}, f"Pending (checked at 12:00:0{n})") for n in range(3)], [("repeated_call", 3)]),
+        ([("clock", {}, {"timestamp": n}) for n in range(3)], []),
+        ([("status", {}, f"Error: not ready, {n}0% done") for n in range(1, 6)], []),
+        ([step for n in range(5) for step in (("status", {}, {"percent": n}), ("wait", {}, "ok"))], []),
+        ([("day", {"on": f"05-0{n}"}, {"events": [], "count": 0}) for n in range(6)], [("stuck_loop", 6)]),
+        ([("day", {"on": n}, f"No events found for 2026-05-0{n}.") for n in range(6)], [("stuck_loop", 6)]),
+        ([("row", {"id": n}, {"name": f"Row {n}", "tags": []}) for n in range(6)], []),
+        ([("lint", {"file": n}, "No problems found") for n in range(6)], []),
     ],
 )
 def test_loops(watch, steps, expected):
@@ -62,14 +71,15 @@ def test_retries_and_polling_that_make_progress_are_no_loop(watch):
     assert found(watch) == []
 
 
-def test_calls_whose_arguments_are_unknown_are_no_evidence_of_a_loop(watch):
+@pytest.mark.parametrize(("pages", "expected"), [("12345", []), ("11111", [("repeated_call", 3)])])
+def test_a_text_agent_loops_only_if_its_input_repeats(watch, pages, expected):
     messages = [user("Go")]
-    for number in range(5):
-        chat(messages, Turn(f"Thought {number}: look further.\nAction: search\nAction Input: page {number}"))
+    for number, page in enumerate(pages):
+        chat(messages, Turn(f"Thought {number}: look further.\nAction: search\nAction Input: page {page}"))
         messages.append(user("Observation: fine"))
     chat(messages, Turn("Done."))
     assert len(watch.so_far().tools) == 5
-    assert found(watch) == []
+    assert found(watch) == expected
 
 
 @pytest.mark.parametrize(
@@ -166,7 +176,9 @@ def test_memory_miss_says_whether_the_read_or_the_assembly_failed(watch, recalle
 
 
 @pytest.mark.parametrize(
-    ("tool", "expected"), [("plot_sales", []), ("get_rows", []), ("clean_data", [("plan_drift", 1)])]
+    ("tool", "expected"),
+    [("plot_sales", []), ("get_rows", []), ("find_and_plot", [])]
+    + [(tool, [("plan_drift", 1)]) for tool in ("clean_data", "stop_server", "check_out_cart", "find_and_delete_rows")],
 )
 def test_plan_drift(watch, tool, expected):
     with glassloop.run() as run:
@@ -244,3 +256,34 @@ def test_with_content_off_a_finding_quotes_nothing(watch):
     play_tools([("south", {}, FAILURE)], "South sold $95,017.")
     assert found(watch) == [("unsupported_answer", 2)]
     assert b"95,017" not in watch.telemetry.all_bytes
+
+
+def test_a_call_that_was_corrected_is_no_missing_source(watch):
+    play_tools([("sales", {"day": "Monday"}, "Error: invalid date"), ("sales", {"day": 1}, "12 rows")], "About $950.")
+    assert found(watch) == []
+
+
+def test_a_memory_that_lived_only_in_the_history_is_missed_once_that_is_gone(watch):
+    with glassloop.run(user="u") as run:
+        run.remembered("allergy", "no peanuts")
+    for prompt in ("No peanuts. Lunch?", "Dinner?", "Breakfast?"):
+        with glassloop.run(user="u"):
+            chat([user(prompt)], Turn("Soup."))
+    assert [(f.kind, f.run) for f in watch.at_exit().findings] == [
+        ("memory_miss", watch.telemetry.runs[2]["glassloop.run.id"])
+    ]
+
+
+@pytest.mark.parametrize("request_", ["Don't worry about it.", "Stop the server.", "Write a haiku in French."])
+def test_a_request_for_one_reply_is_no_instruction(watch, request_):
+    messages = play_tools([], "Here is what you asked for.", [user(request_)])
+    play_tools([], messages=[user("Summary: small talk."), messages[-1], user("Go on.")])
+    assert found(watch) == []
+
+
+def test_a_clock_in_the_system_prompt_does_not_hide_that_it_was_cut(watch):
+    system = "It is 12:0{}. You sell tickets. Be kind."
+    first = [{"role": "system", "content": system.format(1) + " Never give refunds."}, user("Hello")]
+    messages = play_tools([], "Hello, how can I help?", first)
+    play_tools([], messages=[{"role": "system", "content": system.format(2)}, *messages[1:], user("Go on.")])
+    assert found(watch) == [("context_loss", 1)]

@@ -163,3 +163,32 @@ def test_an_unpriced_model_is_dealt_with_as_chosen_and_that_is_recorded(model, c
             messages.append({"role": "tool", "tool_call_id": messages[-1].tool_calls[0].id, "content": "ok"})
     assert len(model.requests) == calls
     assert "budgets.unpriced" in [limit for _, limit, _ in watch.at_exit().guards]
+
+
+def test_a_limit_on_tools_does_not_hide_the_others_from_calls_without_tools(watch, model):
+    watching(ENFORCE + "max_tool_calls = 1\nmax_tokens = 500")
+    agent, model.script = Chat(model.url), looping(obeys=True)
+    with glassloop.run(), pytest.raises(openai.BadRequestError, match="max_tokens"):
+        agent.ask("Go")
+        for _ in range(20):
+            agent.connect().chat.completions.create(model="gpt-4o", messages=[user("Thanks")])
+
+
+def test_a_spent_budget_refuses_embeddings_whatever_its_action(model):
+    watching(ENFORCE + '[budgets]\nrun = {limit = 0, action = "fallback"}')
+    with pytest.raises(openai.BadRequestError, match=r"budgets\.run"):
+        Chat(model.url).connect().embeddings.create(model="text-embedding-3-small", input="Hi")
+    assert model.requests == []
+
+
+def test_a_turn_can_follow_a_fallback_reply_by_its_id(model):
+    api, model.script = Chat(model.url).connect().responses, [Turn("Hello.")]
+    watching(ENFORCE + '[budgets]\nrun = {limit = 0, action = "fallback"}')
+    output = {"type": "function_call_output", "call_id": "call_1", "output": "12"}
+    ours = api.create(model="gpt-4o", input=[output], previous_response_id="resp_1")
+    ours = api.create(model="gpt-4o", input="Well?", previous_response_id=ours.id)
+    watching(ENFORCE)
+    api.create(model="gpt-4o", input="And now?", previous_response_id=ours.id)
+    (sent,) = model.requests
+    assert sent["previous_response_id"] == "resp_1"
+    assert [item.get("call_id") or item["content"] for item in sent["input"]] == ["call_1", "And now?"]

@@ -77,3 +77,8 @@ def test_only_a_valid_result_is_marked_as_authoritative(value, is_marked):
 def test_a_bad_option_is_named(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         glassloop.tool(print, **options)
+
+
+@pytest.mark.parametrize("nothing", [[], {}, "[]", "Failed to connect", "TimeoutError: slow", {"ok": False}])
+def test_an_empty_or_failed_result_is_not_marked_authoritative(nothing):
+    assert glassloop.tool(authoritative=True)(lambda: nothing)() == nothing

@@ -3,43 +3,19 @@
 import json
 import os
 import re
-import shutil
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from tests.support.explicit import planned_run
 from tests.support.watch import Watch, chat, play_tools, result, user
 from tests.support.wire import Turn
 
 pytestmark = pytest.mark.browser
-expect.set_options(timeout=30_000)
 
 LONG_PROMPT = "Follow the rules. " * 100 + "THE LAST RULE"
-OFFLINE_FLAGS = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    path = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("google-chrome")
-    assert path, "install Chromium, or name it in CHROMIUM"
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=OFFLINE_FLAGS)
-
-
-@pytest.fixture
-def page(browser, server):
-    page = browser.new_page(base_url=server.url, timezone_id="Asia/Tokyo", locale="en-GB")
-    trouble = []
-    page.on("pageerror", lambda error: trouble.append(error))
-    page.on("dialog", lambda dialog: trouble.append(dialog.message))
-    page.on("console", lambda message: message.type == "error" and trouble.append(message.text))
-    page.on("request", lambda request: request.url.startswith(server.url) or trouble.append(request.url))
-    yield page
-    page.close()
-    assert trouble == []
 
 
 @pytest.fixture

@@ -9,8 +9,9 @@ from xml.etree import ElementTree
 import pytest
 
 from glassloop.core.home import recorded_server
+from tests.support.loopback import eventually
 from tests.support.processes import ROOT, Machine
-from tests.support.stack import TOOLS, compose_config, stack_script
+from tests.support.stack import TOOLS, Stack, compose_config, stack_script
 
 pytestmark = pytest.mark.stack
 
@@ -75,6 +76,9 @@ def test_make_up_writes_secrets_once_and_points_agents_at_the_stack(tmp_path, mo
     assert stat.S_IMODE((tmp_path / ".env").stat().st_mode) == 0o600
     assert len(set(re.findall(r"PASSWORD=(\w{32})", secrets))) == 3
     assert recorded_server(tmp_path / "home").otlp == "http://127.0.0.1:4318"
+    tokens = dict(re.findall(r"GLASSLOOP_(\w+)_TOKEN=(\w{32})", secrets))
+    assert len(set(tokens.values())) == 4
+    assert recorded_server(tmp_path / "home").tokens == {"agent": tokens["AGENT"], "viewer": tokens["VIEWER"]}
     script.up("store")
     assert (tmp_path / ".env").read_text() == secrets
     script.down()
@@ -104,12 +108,10 @@ def test_the_images_files_and_packages_are_enough_to_run_the_server(stack, servi
     stack.start("server")
     health = [stack.localise("server", word) for word in services["server"]["healthcheck"]["test"][2:]]
     machine.run(python, *health)
-    assert (
-        "glassloop_store_up 1" in stack.http.get(f"{stack.url('server')}/metrics", headers={"host": "server:4319"}).text
-    )
+    assert "glassloop_store_up 1" in stack.view("/metrics", host="server:4319").text
     stack.stop("clickhouse")
     machine.run(python, *health, status=1)
-    assert "glassloop_store_up 0" in stack.http.get(f"{stack.url('server')}/metrics").text
+    assert "glassloop_store_up 0" in stack.view("/metrics").text
 
 
 def test_each_rule_has_promtool_tests_for_quiet_and_firing():
@@ -119,6 +121,19 @@ def test_each_rule_has_promtool_tests_for_quiet_and_firing():
     for alert in re.findall(r"alert: (\w+)", (directory / "rules/alerts.yml").read_text()):
         assert re.search(rf"alertname: {alert}, exp_alerts: \[\]", tests), alert
         assert re.search(rf'alertname="{alert}", alertstate="firing".*exp_samples: \[\{{', tests), alert
-    for command in (["check", "config", directory / "prometheus.yml"], ["test", "rules", *files]):
+    for command in (["check", "config", "--syntax-only", directory / "prometheus.yml"], ["test", "rules", *files]):
         done = subprocess.run([TOOLS / "promtool", *command], capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_the_collector_can_require_the_agents_token(tmp_path, model):
+    with Stack(tmp_path, COLLECTOR_ACCESS="token") as stack:
+        machine = stack.machine(tmp_path / "agent", model.url, "guarded")
+        for protocol, port in (("http/protobuf", 4318), ("grpc", 4317)):
+            machine.environment["OTEL_EXPORTER_OTLP_PROTOCOL"] = protocol
+            machine.environment["GLASSLOOP_OTLP_ENDPOINT"] = f"http://127.0.0.1:{stack.ports[f'collector:{port}']}"
+            for token, is_taken in (("wrong", False), (stack.tokens["agent"], True)):
+                machine.environment["GLASSLOOP_TOKEN"] = token
+                code = "import glassloop; ask(); print(glassloop.flush(30))"
+                assert machine.glassloop("run", *machine.agent(code)).stdout == f"{is_taken}\n"
+        eventually(lambda: len(stack.view("/api/runs").json()) == 4)

@@ -144,7 +144,7 @@ def test_the_explorer_goes_from_a_search_or_a_span_to_the_exact_context(stack, e
         ("added", "tool"),
     ]
     assert [row["kind"] for row in viewer.panel("The reply")] == ["reply"]
-    assert stack.http.get(f"{stack.url('server')}/runs/{viewer.values['run_id']}?call=2").is_success
+    assert stack.view(f"/runs/{viewer.values['run_id']}?call=2").is_success
 
     sources = YAML(typ="safe").load(DIRECTORY / "provisioning/datasources/glassloop.yaml")["datasources"]
     (sql,) = (

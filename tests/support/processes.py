@@ -115,5 +115,8 @@ class Server:
             assert self.post(signal, body).raise_for_status().content == b""
         return telemetry.runs[-1]["glassloop.run.id"]
 
+    def send(self, path, method="POST", **body):
+        return self.http.request(method, f"/api/{path}", json=body)
+
     def get(self, path, **query):
         return json.loads(self.http.get(f"/api/{path}", params=query).raise_for_status().content)

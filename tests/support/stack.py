@@ -50,12 +50,14 @@ class Webhook(Loopback):
 class Stack:
     ORDER = ("clickhouse", "tempo", "alertmanager", "server", "prometheus", "collector")
 
-    def __init__(self, directory):
+    def __init__(self, directory, **environment):
         self.directory = directory
         self.tempo = Telemetry()
         self.webhook = Webhook()
         hooks = {"ALERT_WEBHOOK_URL": f"{self.webhook.url}/hook?a='b'", "ALERT_SLACK_URL": f"{self.webhook.url}/slack"}
-        self.services = compose_config(directory, **hooks)["services"]
+        self.services = compose_config(directory, **hooks, **environment)["services"]
+        self.tokens = stack_script().own_tokens(directory / ".env")
+        (directory / "viewer_token").write_text(self.tokens["viewer"])
         names = ["clickhouse:8123", "tempo:3200", "tempo:4317", "alertmanager:9093", "server:4319", "prometheus:9090"]
         names += [f"collector:{port}" for port in (4317, 4318, 8888, 13133)]
         self.ports = {name: free_port() for name in names}
@@ -95,7 +97,7 @@ class Stack:
                 text = re.sub(rf"(0\.0\.0\.0:|127\.0\.0\.1:|port: |--port=){own}\b", rf"\g<1>{port}", text)
         for target in {volume["target"] for volume in self.services[service].get("volumes", ())}:
             text = re.sub(rf"(^|[ =]){re.escape(target)}(?![\w.])", rf"\1{self.directory / service}{target}", text)
-        return text.replace("0.0.0.0", "127.0.0.1")
+        return text.replace("0.0.0.0", "127.0.0.1").replace("/run/secrets", str(self.directory))
 
     def _mount(self, service):
         for volume in self.services[service].get("volumes", ()):
@@ -131,7 +133,7 @@ class Stack:
         listen = f"--web.listen-address=127.0.0.1:{port}"
         program, extra, health = {
             "clickhouse": ([sys.executable, "-m", "tests.support.clickhouse_http"], self._engine_arguments(), "/ping"),
-            "server": (self.python, [], "/api/losses"),
+            "server": (self.python, [], "/api/health?store=true"),
             "prometheus": (["prometheus"], [listen], "/-/ready"),
             "alertmanager": ([], [listen], "/-/ready"),
             "collector": (["otelcol"], [], ""),
@@ -172,12 +174,19 @@ class Stack:
         machine.environment["OTEL_SERVICE_NAME"] = service
         (directory / "glassloop.toml").write_text("[export]\nexit_seconds = 30")
         parts = {name: self.url(name) for name in ("prometheus", "tempo", "alertmanager")}
-        record_server(machine.home, ServerAddress(self.url("server"), self.url("collector"), parts=parts))
+        record_server(
+            machine.home, ServerAddress(self.url("server"), self.url("collector"), parts=parts, tokens=self.tokens)
+        )
         return machine
 
     def send(self, signal, body):
         headers = {"content-type": "application/x-protobuf"}
         self.http.post(f"{self.url('collector')}/v1/{signal}", content=body, headers=headers).raise_for_status()
+
+    def view(self, path, **headers):
+        return self.http.get(
+            self.url("server") + path, headers={"authorization": f"Bearer {self.tokens['viewer']}", **headers}
+        )
 
     def sql(self, query):
         """As Grafana's read-only user, and from another database than ours."""

@@ -48,6 +48,7 @@ class Watch:
             Redactor.from_settings(settings.privacy),
             self._take,
             keeps_content=content != "NO_CONTENT",
+            shows_reviewers=content != "NO_CONTENT",
             whole_messages=content not in ("DEFAULT", "NO_CONTENT"),
         )
         Watch.current = self

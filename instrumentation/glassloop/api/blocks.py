@@ -2,7 +2,8 @@
 
 import inspect
 from collections.abc import AsyncGenerator, Callable, Generator
-from functools import wraps
+from contextlib import nullcontext
+from functools import partial, wraps
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 from glassloop import startup
@@ -10,6 +11,7 @@ from glassloop.pipeline.work import Work
 from glassloop.runs import scopes
 
 if TYPE_CHECKING:
+    from glassloop.api.gating import Gating
     from glassloop.pipeline.pipeline import CurrentPipeline
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -59,27 +61,29 @@ def name_of(function: Callable[..., Any]) -> str:
     return str(getattr(getattr(function, "func", function), "__name__", type(function).__name__))
 
 
-def wrap(function: Function, make_work: MakeWork) -> Function:
+def wrap(function: Function, make_work: MakeWork, gating: "Gating | None" = None) -> Function:
     """The wrapper is the same kind of function, with the same signature, so frameworks read it as they did."""
 
     if isinstance(function, staticmethod | classmethod):
         return cast(Function, type(function)(wrap(function.__func__, make_work)))
 
+    def admit(work: Work | None, arguments: tuple[Any, ...], options: dict[str, Any]) -> Callable[[], Any]:
+        return gating.admit(work, arguments, options) if gating else partial(function, *arguments, **options)
+
+    async def admit_async(work: Work | None, arguments: tuple[Any, ...], options: dict[str, Any]) -> Callable[[], Any]:
+        return await gating.admit_async(work, arguments, options) if gating else admit(work, arguments, options)
+
     def plain(*arguments: Any, **options: Any) -> Any:
-        if (work := make_work(arguments, options)) is None:
-            return function(*arguments, **options)
-        with work:
-            return _noted(work, function(*arguments, **options))
+        with make_work(arguments, options) or nullcontext() as work:
+            return _noted(work, admit(work, arguments, options)())
 
     async def coroutine(*arguments: Any, **options: Any) -> Any:
-        if (work := make_work(arguments, options)) is None:
-            return await function(*arguments, **options)
-        with work:
-            return _noted(work, await function(*arguments, **options))
+        with make_work(arguments, options) or nullcontext() as work:
+            return _noted(work, await (await admit_async(work, arguments, options))())
 
     def generator(*arguments: Any, **options: Any) -> Generator[Any, Any, Any]:
-        inner = function(*arguments, **options)
-        with _Resumable(make_work(arguments, options)) as work:
+        with _Resumable(made := make_work(arguments, options)) as work:
+            inner = admit(made, arguments, options)()
             advance, value = inner.send, None
             while True:
                 try:
@@ -95,8 +99,8 @@ def wrap(function: Function, make_work: MakeWork) -> Function:
                     advance, value = inner.throw, error
 
     async def async_generator(*arguments: Any, **options: Any) -> AsyncGenerator[Any, Any]:
-        inner = function(*arguments, **options)
-        with _Resumable(make_work(arguments, options)) as work:
+        with _Resumable(made := make_work(arguments, options)) as work:
+            inner = (await admit_async(made, arguments, options))()
             advance, value = inner.asend, None
             while True:
                 try:
@@ -124,8 +128,8 @@ def is_async(function: Callable[..., Any]) -> bool:
     return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
 
 
-def _noted(work: Work, result: Any) -> Any:
-    if work.scope.kind == "tool":
+def _noted(work: Work | None, result: Any) -> Any:
+    if work and work.scope.kind == "tool":
         work.returns(result)
     return result
 

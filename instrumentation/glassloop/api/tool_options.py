@@ -13,10 +13,9 @@ from typing import Any, Literal
 
 from glassloop.api.blocks import is_async
 from glassloop.api.runs import current_run
-from glassloop.core import jsonio
 from glassloop.core.values import capture
 from glassloop.pipeline.work import is_control_flow
-from glassloop.runs.tool_failures import has_error_field
+from glassloop.runs.tool_failures import reads_as_failure
 
 _AUTHORITY = "This result is valid and final. Use it as it is, and do not call the tool again to check it."
 
@@ -46,8 +45,7 @@ def with_options(function: Callable[..., Any], name: str, options: Options) -> C
         return function
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise TypeError(f"{name} is a generator, which has no one result to time, retry or mark")
-    # A framework may hold the function to the type that it says it returns.
-    outcome = _Outcome(name, options, getattr(function, "__annotations__", {}).get("return") in (str, "str"))
+    outcome = _Outcome(name, options, _returns_text(function))
 
     def plain(*arguments: Any, **named: Any) -> Any:
         for attempt in range(1, options.retries + 2):
@@ -72,6 +70,16 @@ def with_options(function: Callable[..., Any], name: str, options: Options) -> C
         return None
 
     return wraps(function)(coroutine if is_async(function) else plain)
+
+
+def _returns_text(function: Callable[..., Any]) -> bool:
+    """A framework may hold the function to the type that it says it returns."""
+    return getattr(function, "__annotations__", {}).get("return") in (str, "str")
+
+
+def failure(function: Callable[..., Any], name: str, options: Options, error: Exception) -> Any:
+    """Raises the error of a call that was never made, or gives what stands in for its result."""
+    return _Outcome(name, options, _returns_text(function)).failed(error, 0)
 
 
 @dataclass(frozen=True)
@@ -105,10 +113,8 @@ class _Outcome:
 
 
 def _looks_valid(result: Any) -> bool:
-    value = jsonio.loads_or_text(capture(result).text) if isinstance(result, str | dict) else result
-    if isinstance(value, str):
-        return bool(value) and not value.lstrip().lower().startswith("error")
-    return value is not None and not (isinstance(value, dict) and has_error_field(value))
+    text = capture(result).text.strip()
+    return result is not None and text not in ("", "[]", "{}") and not reads_as_failure(text)
 
 
 def _timed_out(name: str, seconds: float | None) -> ToolTimeout:

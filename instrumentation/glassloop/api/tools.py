@@ -1,11 +1,10 @@
-import inspect
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from typing import Any, Literal, TypedDict, Unpack, overload
 
 from glassloop.api.blocks import Function, name_of, pipeline_if_on, wrap
-from glassloop.api.tool_options import Options, with_options
+from glassloop.api.gating import Gating, by_name
+from glassloop.api.tool_options import Options, failure, with_options
 from glassloop.core.faults import contained
 from glassloop.pipeline.work import Work
 
@@ -40,19 +39,10 @@ def tool(function: Any = "", /, **options: Any) -> Any:
     def make_work(arguments: tuple[Any, ...], named: dict[str, Any]) -> Work | None:
         with contained("recording a tool"):
             pipeline = pipeline_if_on()
-            work = Work.tool(pipeline, "decorator", name, _by_name(function, arguments, named) if pipeline else None)
+            work = Work.tool(pipeline, "decorator", name, by_name(function, arguments, named) if pipeline else None)
             work.scope.boundary.matters = True
             return work
         return None
 
-    return wrap(with_options(function, name, chosen), make_work)
-
-
-def _by_name(function: Callable[..., Any], arguments: tuple[Any, ...], named: dict[str, Any]) -> dict[str, Any]:
-    """As the model would have written them: without `self`, and without defaults."""
-    if arguments:
-        with suppress(TypeError, ValueError):
-            given = inspect.signature(function).bind_partial(*arguments).arguments
-            return {name: value for name, value in given.items() if name not in ("self", "cls")} | named
-        return {"arguments": arguments} | named
-    return named
+    optioned = with_options(function, name, chosen)
+    return wrap(optioned, make_work, Gating(optioned, name, lambda error: failure(function, name, chosen, error)))

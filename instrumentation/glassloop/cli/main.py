@@ -8,16 +8,17 @@ from typing import Annotated, Literal
 import typer
 from typer import Argument, Option
 
+from glassloop.cli import auditing, stepping_in
 from glassloop.cli.errors import CommandError
+from glassloop.cli.options import AsJson, Limit, RunReference
 from glassloop.core.display import printable
 from glassloop.core.settings import SettingsError, home, parse_fleet_settings, read_settings_file
 from glassloop.core.version import VERSION
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
-AsJson = Annotated[bool, Option("--json", help="Print JSON, for scripts.")]
-RunReference = Annotated[str, Argument(metavar="RUN", help="A run's id, a unique prefix of it, or `last`.")]
-Limit = Annotated[int, Option("--limit", "-n", min=1, help="How many at most.")]
+app.add_typer(stepping_in.app)
+app.add_typer(auditing.app)
 
 
 def _print_version(wanted: bool) -> None:
@@ -204,7 +205,7 @@ def fleet(file: Annotated[Path | None, Argument(help="Settings to put in force."
 @app.command()
 def serve(
     stop: Annotated[bool, Option("--stop", help="Stop the running server.")] = False,
-    host: Annotated[str, Option(help="The address to listen on. There is no login.")] = "127.0.0.1",
+    host: Annotated[str, Option(help="The address to listen on. Off loopback, it needs tokens.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535, help="For the console and the API.")] = 4319,
     otlp_port: Annotated[int, Option(min=0, max=65535, help="For OTLP over HTTP.")] = 4318,
     allow_host: Annotated[list[str] | None, Option(help="Another name by which clients reach it.")] = None,

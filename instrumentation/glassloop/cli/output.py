@@ -1,6 +1,7 @@
 """Runs, trees and diffs for a terminal. Stored text only ever enters as `Text`, never as markup."""
 
 import sys
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Any
 
@@ -10,7 +11,7 @@ from rich.table import Table
 from rich.text import Text
 from rich.tree import Tree
 
-from glassloop.core import display
+from glassloop.core import display, jsonio
 
 Json = dict[str, Any]
 
@@ -220,3 +221,13 @@ def print_diff(diff: Json) -> None:
         console.print(_text(f"{change['change']} {change['message']['role']}", "bold"))
         for line in change["lines"]:
             console.print(Text(display.printable(line), _LINE_STYLES.get(line[:1], "")), soft_wrap=True)
+
+
+def print_rows(heads: list[str], rows: Iterable[Iterable[object]]) -> None:
+    """The last column wraps."""
+    table = Table(*heads, box=None, pad_edge=False, header_style="dim")
+    for row in rows:
+        *cells, last = (_text(jsonio.as_text(cell)) for cell in row)
+        last.no_wrap, last.overflow = False, "fold"
+        table.add_row(*cells, last)
+    _console().print(table)

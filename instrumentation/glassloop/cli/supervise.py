@@ -26,7 +26,7 @@ def run_command(command: list[str]) -> int:
     settings = load_settings()
     content_mode()
     destination = find_destination()
-    if settings.budgets.needs_server() and not os.environ.get("GLASSLOOP_SERVER"):
+    if (settings.budgets.needs_server() or settings.control.is_on) and not os.environ.get("GLASSLOOP_SERVER"):
         from glassloop.cli.local_server import ensure_server
 
         ensure_server(home())

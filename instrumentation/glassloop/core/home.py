@@ -18,6 +18,8 @@ class ServerAddress(Struct, frozen=True):
     background: bool = False
     # Set for the stack: the URLs of its other parts, by name.
     parts: dict[str, str] = {}
+    # And the tokens that this user's agents and commands use, by role, unless they are given one.
+    tokens: dict[str, str] = {}
 
     @property
     def is_local(self) -> bool:
@@ -60,3 +62,11 @@ def recorded_server(home: Path) -> ServerAddress | None:
     except (OSError, msgspec.DecodeError):
         return None
     return address
+
+
+def token_for(home: Path, url: str, role: str) -> str:
+    """A recorded token goes only to the server that it was recorded with."""
+    if given := os.environ.get("GLASSLOOP_TOKEN", "").strip():
+        return given
+    server = recorded_server(home)
+    return server.tokens.get(role, "") if server and url in (server.console, server.otlp) else ""

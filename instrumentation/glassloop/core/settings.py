@@ -3,12 +3,14 @@
 import os
 import re
 import tomllib
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta
 
+from glassloop.core.control_settings import ApprovalRule, ControlSettings
 from glassloop.core.detector_settings import DetectorSettings
 from glassloop.core.policy_settings import BudgetSettings, GuardSettings
 from glassloop.core.section import Dollars, Seconds, Section
@@ -109,6 +111,7 @@ class Settings(Section, frozen=True):
     guards: GuardSettings = GuardSettings()
     budgets: BudgetSettings = BudgetSettings()
     fleet: FleetSettings = FleetSettings()
+    control: ControlSettings = ControlSettings()
 
 
 def home() -> Path:
@@ -140,6 +143,15 @@ def load_settings(path: Path | None = None) -> Settings:
         return _convert(_merged(own, parse_fleet_settings(read_settings_file(fleet_path()), str(fleet_path()))))
     except msgspec.ValidationError as error:
         raise SettingsError(f"{path} with the fleet's settings: {error}") from None
+
+
+def stand_in_settings() -> Settings:
+    """For a file that cannot be used. If it may ask for approvals, every tool waits for one."""
+    path, text = settings_path(), b""
+    with suppress(OSError):
+        text = path.read_bytes().replace(b"\0", b"") if path else b""
+    may_gate = re.search(rb"(?m)^[^#\n]*approv", text)
+    return Settings(control=ControlSettings(approvals=(ApprovalRule("*"),))) if may_gate else Settings()
 
 
 def read_settings_file(path: Path) -> str:

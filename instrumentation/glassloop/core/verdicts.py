@@ -6,6 +6,8 @@ from msgspec import Struct
 class Wait(Struct, frozen=True):
     """Ask again in a moment."""
 
+    seconds: float = 0.005
+
 
 class Send(Struct, frozen=True):
     """Send it, with this body and path in place of its own where they are set."""
@@ -23,3 +25,5 @@ class Answer(Struct, frozen=True):
 
 
 Verdict = Wait | Send | Answer
+
+FOR_PERSON = Wait(0.05)

@@ -61,7 +61,12 @@ def unsupported_answer(trail: Trail, event: Replied, settings: Figures) -> Itera
         return
     succeeded = {use.key for use in trail.tools if use.error is None} - {None}
     failed = [use for use in trail.tools if use.error is not None and use.key not in succeeded]
-    if not (failed := [use for use in failed if use.name not in settings.ignore_tools]):
+    last_success = {use.name: use.call for use in trail.tools if use.error is None}
+    mistakes = [use for use in failed if use.blames_arguments or use.span_id in trail.invalid]
+    corrected = {use.span_id for use in mistakes if last_success.get(use.name, 0) > use.call}
+    if not (
+        failed := [use for use in failed if use.name not in settings.ignore_tools and use.span_id not in corrected]
+    ):
         return
     figures = dict(_figures(_text_of(event.reply.choices[0], with_calls=True)[:20_000]))
     if not figures:

@@ -74,6 +74,8 @@ class Examiner:
                 already_read = waste.note_history(trail, event.context)
                 if not trail.calls:
                     trail.stored = [fact for fact in self._memory_of(run).values() if fact.run_id != trail.run_id]
+                    for fact in trail.stored:
+                        fact.reached = False
                 memory.note_what_reached(trail, event.context, already_read)
                 trail.calls[event.call] = CallFacts(event.span_id, waste.duplicated_share(trail, event.context))
             case Replied() if event.call in trail.calls:
@@ -114,9 +116,9 @@ class Examiner:
     def _release(self, run: Run) -> None:
         trail, run.detectors = run.trail, self.settings
         if trail.calls and run.status == "completed":
-            # What never reached the model has been reported, once.
-            facts = self._memory_of(run)
-            for key in [key for key, fact in facts.items() if fact in trail.stored]:
+            # A miss is reported once. What reached the model with no read may only have been in the history still.
+            facts, has_read = self._memory_of(run), any(fact.kind == "recalled" for fact in trail.found)
+            for key in [key for key, fact in facts.items() if fact in trail.stored and (has_read or not fact.reached)]:
                 del facts[key]
         trail.history, trail.passages, trail.stored, trail.found = [], set(), [], []
         # A run that stopped at a tool may yet go on, as after a person's approval.

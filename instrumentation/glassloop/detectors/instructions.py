@@ -23,8 +23,11 @@ _SENTENCE = re.compile(r"(?<=[.!?。])\s+|\n+")
 # What is meant to hold from now on, as opposed to a request that the next reply settles.
 _STANDING = re.compile(
     r"(?:^\W*|[,;:] |\b(?:please|and|but|you|should|so) )"
-    r"(?:always|never|do not|don['’]t|avoid|only|make sure|be sure|ensure|remember|keep|stick to|refrain|stop"  # noqa: RUF001
-    r"|(?:answer|reply|respond|write|speak)(?: \w+){0,3} (?:in|with|using)|use|call me|address me|limit)\b"
+    r"(?:always|never"
+    r"|(?:do not|don['’]t)(?! worry| know| mind| bother)"  # noqa: RUF001
+    r"|avoid|only|make sure|be sure|ensure|remember|keep|stick to|refrain|stop \w+ing"
+    r"|(?:answer|reply|respond|write|speak)(?! an? | me an? | the )(?: \w+){0,3} (?:in|with|using)"
+    r"|use|call me|address me|limit)\b"
     r"|\b(?:must|mustn|from now on|going forward|from here on|at all times|under no circumstances"
     r"|whatever (?:you do|happens)|for the rest of|in every|in all|important|allergic|i (?:only|never|always)"
     r"|i prefer|my budget|no more than|at most|(?:every|each|any) time|whenever|by default|throughout"
@@ -33,6 +36,7 @@ _STANDING = re.compile(
     r"|^\W*no (?!thank|problem|worr|need|idea|that|it\b|i\b)\w+(?: \w+){0,3}(?:, please)?[.!]?$",
     re.IGNORECASE,
 )
+_FIGURES = re.compile(r"\d+")
 _CUE_STEMS = stems("always never not don must please make sure ensure remember keep from now going forward important")
 
 
@@ -98,6 +102,8 @@ def _lost(gone: list[Said], context: Context, before: Instructions, now: dict[in
 
 def _is_replaced(old: str, systems: list[str]) -> bool:
     """By other instructions, as after a hand-off, and not by a shorter copy of itself."""
+    # Both may tell the time.
+    old, *systems = (_FIGURES.sub("0", text) for text in (old, *systems))
     return bool(systems) and not any(
         len(new) < len(old) and all(part.rstrip(".… ") in old for part in _SENTENCE.split(new)[:-1] or [new])
         for new in systems

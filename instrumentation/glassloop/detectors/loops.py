@@ -1,21 +1,15 @@
 """Tool calls that go round without getting anywhere."""
 
-import re
 from collections.abc import Iterator, Sequence
 
-from glassloop.core import jsonio
 from glassloop.core.detector_settings import Repeats
+from glassloop.detectors import results
 from glassloop.runs.events import ToolEnded
 from glassloop.runs.trail import Finding, ToolUse, Trail
 
 _LONGEST_CYCLE = 5
-_EMPTY = re.compile(r'\W{0,9}(?:null|none|(?:no|nothing|not) [\w ]{0,60})?\W{0,9}|\{"\w+": ?\[\]\}', re.IGNORECASE)
-# These differ between results that say the same.
-_VOLATILE_KEY = re.compile(
-    r"(?:request|trace|call)_?id|timestamp|(?:checked|fetched|generated)_?at|(?:took|latency)\w*", re.I
-)
-_PARTICULARS = re.compile(r"""[\w\-.@:/]*[\d@][\w\-.@:/]*""")
-_VALUES = re.compile(r'[:\[,] ?"([^"]{3,80})"(?!:)')
+# "ok", or "waited 5 s".
+_LONGEST_ACKNOWLEDGEMENT = 40
 
 
 def note_use(trail: Trail, tool: ToolEnded) -> None:
@@ -25,10 +19,10 @@ def note_use(trail: Trail, tool: ToolEnded) -> None:
         tool.span_id,
         tool.name,
         tool.key,
-        None if text is None else _result_hash(text),
-        _error_hash(tool) if tool.error else None,
-        # A tool that only acts, or only takes a note, returns nothing at all.
-        is_empty=bool(text and len(text) < 80 and text != "null" and _EMPTY.fullmatch(text)),
+        None if text is None else results.result_hash(text),
+        results.error_hash(tool) if tool.error else None,
+        is_empty=results.is_empty(tool),
+        blames_arguments=results.blames_arguments(tool),
         share=tool.share,
     )
     trail.tools.append(use)
@@ -36,39 +30,23 @@ def note_use(trail: Trail, tool: ToolEnded) -> None:
     if use.key is not None and use.result is not None:
         earlier = trail.repeats.setdefault(use.key, [])
         is_new = not earlier or _outcome(earlier[-1]) != _outcome(use)
+        if earlier and is_new:
+            trail.polled_at = use.call
+        # A wait between polls that advance is a part of that progress.
+        is_brief = use.error is None and len(text or "") <= _LONGEST_ACKNOWLEDGEMENT
+        is_new = is_new or (is_brief and earlier[-1].call < trail.polled_at)
         earlier[:] = [use] if is_new else [*earlier, use]
     if use.error is not None or use.is_empty:
         earlier = trail.setbacks.setdefault(use.name, [])
-        earlier[:] = [*earlier, use] if earlier and _setback(earlier[-1]) == _setback(use) else [use]
+        earlier[:] = [*earlier, use] if earlier and earlier[-1].error == use.error else [use]
     else:
         trail.setbacks.pop(use.name, None)
     if call := trail.calls.get(use.call):
-        call.led_somewhere = call.led_somewhere or (is_new and use.error is None)
+        call.led_somewhere = call.led_somewhere or (is_new and use.error is None) or trail.polled_at == use.call
 
 
 def _outcome(use: ToolUse) -> int | None:
     return use.result if use.error is None else use.error
-
-
-def _setback(use: ToolUse) -> int | None:
-    """All empty results are the same."""
-    return use.error
-
-
-def _result_hash(text: str) -> int:
-    value = jsonio.loads_or_text(text) if text.startswith("{") else None
-    if not isinstance(value, dict):
-        return hash(text.strip())
-    stable = {key: item for key, item in value.items() if not _VOLATILE_KEY.fullmatch(key)} or value
-    return hash(jsonio.canonical(stable))
-
-
-def _error_hash(tool: ToolEnded) -> int:
-    """An error often quotes the arguments, or has a time or an id in it."""
-    text = (tool.result or "")[:1000]
-    for value in _VALUES.findall(tool.arguments[:2000]):
-        text = re.sub(rf"\b{re.escape(value)}\b", "0", text) if value in text else text
-    return hash((tool.error, _PARTICULARS.sub("0", text)))
 
 
 def repeated_call(trail: Trail, tool: ToolEnded, settings: Repeats) -> Iterator[Finding]:

@@ -13,10 +13,12 @@ from glassloop.runs.trail import Finding, Trail
 # Looking things up, thinking and answering serve any plan.
 _ALWAYS_FINE = stems(
     "get fetch load read find search look lookup retrieve query list check view open inspect gather collect"
-    " think plan replan revise reflect retry answer respond reply final finish done stop ask"
+    " think plan replan revise reflect retry answer respond reply final finish done ask"
     " calculate calculator compute"
 )
 _SEVERAL = re.compile(r",|\b(?:and|then|or|to)\b")
+_AND = re.compile(r"[ _]and[ _]|(?<=[a-z])And(?=[A-Z])")
+_CHECK_OUT = re.compile(r"check[ _]?out(?![a-z])", re.IGNORECASE)
 _EMPTY_VERBS = stems("call run do use make perform execute start tool step")
 _SYNONYMS = [
     stems(words)
@@ -78,7 +80,7 @@ def plan_drift(trail: Trail, event: Declared | ToolEnded, settings: Tuning) -> I
 
 
 def _words(action: str) -> list[str]:
-    return [word for word in stem_list(action[:200]) if word not in _EMPTY_VERBS]
+    return [word for word in stem_list(_CHECK_OUT.sub("buy", action[:200])) if word not in _EMPTY_VERBS]
 
 
 def _is_plain_verb(action: str) -> bool:
@@ -86,8 +88,10 @@ def _is_plain_verb(action: str) -> bool:
 
 
 def _fits(action: str, plan: Sequence[str]) -> bool:
+    if len(halves := _AND.split(action[:200], 1)) > 1 and _is_plain_verb(halves[1]) and action not in plan:
+        return all(_fits(half, plan) for half in halves)
     words = _words(action)
-    if not words or action in plan or words[0] in _ALWAYS_FINE:
+    if not words or action in plan or words == ["stop"] or words[0] in _ALWAYS_FINE:
         return True
     if not _is_plain_verb(action) and words[-1] in _ALWAYS_FINE:
         return True

@@ -17,7 +17,8 @@ from glassloop.dialects import (
     openai_embeddings,
     openai_responses,
 )
-from glassloop.dialects.streams import Written
+from glassloop.dialects.common import Results
+from glassloop.dialects.streams import Framing, Written
 
 
 class Dialect(Protocol):
@@ -50,6 +51,15 @@ class ChatDialect(Dialect, Protocol):
 
     def allow_only(self, body: Object, tool: str | None) -> None:
         """Demand this tool, or with None forbid all. The list of tools stays."""
+
+    def insert_turn(self, body: Object, from_end: int, reply: Object, results: Results) -> None:
+        """Put in a reply that asked for tools, and an error as the result of each."""
+
+    def edit_call(self, reply: Object, index: int, arguments: Object) -> None:
+        """Give one of a whole reply's tool calls other arguments."""
+
+    def edit_stream(self, events: list[bytes], edits: dict[int, Object]) -> tuple[Framing, list[Any]]:
+        """The stream again, with other arguments for some of its tool calls."""
 
     def write_reply(self, request: Request, path: str, text: str) -> Written: ...
 

@@ -8,7 +8,7 @@ from glassloop.core.ids import new_id
 from glassloop.core.jsonio import Encoded, Object, array, as_text, count, loads_or_text, obj, objects, string
 from glassloop.core.messages import Message, Part, ToolCall, ToolResult
 from glassloop.dialects import common
-from glassloop.dialects.streams import Written, decode_events
+from glassloop.dialects.streams import Framing, Written, decode_events
 
 NAME = "anthropic.messages"
 PROVIDER = "anthropic"
@@ -144,6 +144,31 @@ def insert_message(body: Object, from_end: int, text: str) -> None:
 
 def allow_only(body: Object, tool: str | None) -> None:
     body["tool_choice"] = {"type": "tool", "name": tool} if tool else {"type": "none"}
+
+
+def insert_turn(body: Object, from_end: int, reply: Object, results: common.Results) -> None:
+    told = [
+        {"type": "tool_result", "tool_use_id": call.id, "content": text, "is_error": True} for call, text in results
+    ]
+    turn = {"role": "assistant", "content": reply["content"]}
+    common.insert(body["messages"], from_end, turn, {"role": "user", "content": told})
+
+
+def edit_call(reply: Object, index: int, arguments: Object) -> None:
+    [block for block in objects(reply.get("content")) if block.get("type") == "tool_use"][index]["input"] = arguments
+
+
+def edit_stream(events: list[bytes], edits: dict[int, Object]) -> tuple[Framing, list[Any]]:
+    decoded = list(decode_events(events))
+    starts = [event for event in decoded if obj(event.get("content_block")).get("type") == "tool_use"]
+    for index, arguments in edits.items():
+        start = starts[index]
+        start["content_block"]["input"] = {}
+        head = {"type": "content_block_delta", "index": start["index"]}
+        decoded = [event for event in decoded if not head.items() <= event.items()]
+        delta = {"type": "input_json_delta", "partial_json": as_text(arguments)}
+        decoded.insert(decoded.index(start) + 1, head | {"delta": delta})
+    return "sse", decoded
 
 
 def write_reply(request: Request, path: str, text: str) -> Written:

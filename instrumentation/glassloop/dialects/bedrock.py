@@ -7,7 +7,7 @@ from glassloop.core.calls import Reply, Request, Usage
 from glassloop.core.jsonio import Encoded, Object, as_text, count, loads_or_text, obj, objects, string
 from glassloop.core.messages import Message, Opaque, Part, Reasoning, Text, ToolCall, ToolDefinition, ToolResult
 from glassloop.dialects import common
-from glassloop.dialects.streams import Written, decode_events
+from glassloop.dialects.streams import Framing, Written, decode_events
 
 NAME = "bedrock.converse"
 PROVIDER = "aws.bedrock"
@@ -142,6 +142,31 @@ def insert_message(body: Object, from_end: int, text: str) -> None:
 def allow_only(body: Object, tool: str | None) -> None:
     """Converse has no way to forbid tools. It can only stop demanding one."""
     body["toolConfig"]["toolChoice"] = {"tool": {"name": tool}} if tool else {"auto": {}}
+
+
+def insert_turn(body: Object, from_end: int, reply: Object, results: common.Results) -> None:
+    told = [{"toolResult": {"toolUseId": call.id, "content": [{"text": text}]}} for call, text in results]
+    common.insert(body["messages"], from_end, reply["output"]["message"], {"role": "user", "content": told})
+
+
+def _is_clients(call: Any) -> bool:
+    return bool(call) and obj(call).get("type") != "server_tool_use"
+
+
+def edit_call(reply: Object, index: int, arguments: Object) -> None:
+    calls = (block.get("toolUse") for block in objects(reply["output"]["message"]["content"]))
+    obj(list(filter(_is_clients, calls))[index])["input"] = arguments
+
+
+def edit_stream(events: list[bytes], edits: dict[int, Object]) -> tuple[Framing, list[Any]]:
+    decoded = list(decode_events(events))
+    starts = [e for e in decoded if _is_clients(obj(obj(e.get("contentBlockStart")).get("start")).get("toolUse"))]
+    for index, arguments in edits.items():
+        head = {"contentBlockIndex": starts[index]["contentBlockStart"]["contentBlockIndex"]}
+        decoded = [event for event in decoded if not head.items() <= obj(event.get("contentBlockDelta")).items()]
+        delta = {"contentBlockDelta": head | {"delta": {"toolUse": {"input": as_text(arguments)}}}}
+        decoded.insert(decoded.index(starts[index]) + 1, delta)
+    return "aws", decoded
 
 
 def write_reply(request: Request, path: str, text: str) -> Written:

@@ -7,7 +7,20 @@ from typing import Any
 from glassloop.core import jsonio
 from glassloop.core.calls import Entry, Failure
 from glassloop.core.jsonio import Encoded, Object, as_text, obj, objects, string
-from glassloop.core.messages import Message, Opaque, Part, Reasoning, Refusal, Text, ToolDefinition, ToolResult
+from glassloop.core.messages import (
+    Message,
+    Opaque,
+    Part,
+    Reasoning,
+    Refusal,
+    Text,
+    ToolCall,
+    ToolDefinition,
+    ToolResult,
+)
+
+# Tool calls, and the text of each one's result.
+Results = Sequence[tuple[ToolCall, str]]
 
 _ERROR_CODE = re.compile(r"[A-Za-z][\w.\-]{0,63}")
 # The conventions' name for each provider's spelling, in lower case and without underscores.
@@ -93,8 +106,9 @@ def output_schema(response_format: Any) -> Any:
     return obj(obj(response_format).get("json_schema") or response_format).get("schema")
 
 
-def insert(items: list[Any], from_end: int, item: Object) -> None:
-    items.insert(max(len(items) - from_end, 0), item)
+def insert(items: list[Any], from_end: int, *new: Object) -> None:
+    place = max(len(items) - from_end, 0)
+    items[place:place] = new
 
 
 def content_parts(content: Any) -> list[Part]:

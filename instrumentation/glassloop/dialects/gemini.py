@@ -7,10 +7,10 @@ import re
 from typing import Any
 
 from glassloop.core.calls import Failure, Reply, Request, Usage
-from glassloop.core.jsonio import Encoded, Object, array, as_text, count, obj, objects, string
+from glassloop.core.jsonio import Encoded, Object, array, as_text, count, loads_or_text, obj, objects, string
 from glassloop.core.messages import Message, Opaque, Part, Reasoning, Text, ToolCall, ToolDefinition, ToolResult
 from glassloop.dialects import common
-from glassloop.dialects.streams import Written, decode_events
+from glassloop.dialects.streams import Framing, Written, decode_events
 
 NAME = "gemini"
 PROVIDER = "gcp.gemini"
@@ -166,6 +166,30 @@ def insert_message(body: Object, from_end: int, text: str) -> None:
 def allow_only(body: Object, tool: str | None) -> None:
     calling = {"mode": "ANY", "allowedFunctionNames": [tool]} if tool else {"mode": "NONE"}
     body["toolConfig"] = _camel(body.pop("tool_config", body.get("toolConfig"))) | {"functionCallingConfig": calling}
+
+
+def insert_turn(body: Object, from_end: int, reply: Object, results: common.Results) -> None:
+    told = [
+        {
+            "functionResponse": {"name": call.name, "response": loads_or_text(text)}
+            | ({"id": call.id} if call.id else {})
+        }
+        for call, text in results
+    ]
+    turn = reply["candidates"][0]["content"] | {"role": "model"}
+    common.insert(body["contents"], from_end, turn, {"role": "user", "parts": told})
+
+
+def edit_call(reply: Object, index: int, arguments: Object) -> None:
+    calls = (obj(part.get("functionCall")) for part in objects(reply["candidates"][0]["content"]["parts"]))
+    [call for call in calls if call.get("name")][index]["args"] = arguments
+
+
+def edit_stream(events: list[bytes], edits: dict[int, Object]) -> tuple[Framing, list[Any]]:
+    whole = read_stream(events).body
+    for index, arguments in edits.items():
+        edit_call(whole, index, arguments)
+    return "sse", [whole]
 
 
 def write_reply(request: Request, path: str, text: str) -> Written:

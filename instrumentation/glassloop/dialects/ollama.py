@@ -6,7 +6,7 @@ from glassloop.core.calls import Reply, Request, Usage
 from glassloop.core.jsonio import Encoded, Object, array, count, obj, string
 from glassloop.core.messages import Message, Opaque, Reasoning
 from glassloop.dialects import common, openai_chat
-from glassloop.dialects.streams import Written, decode_events
+from glassloop.dialects.streams import Framing, Written, decode_events
 
 NAME = "ollama"
 PROVIDER = "ollama"
@@ -87,6 +87,22 @@ def insert_message(body: Object, from_end: int, text: str) -> None:
 
 def allow_only(body: Object, tool: str | None) -> None:
     """Ollama has no way to say this."""
+
+
+def insert_turn(body: Object, from_end: int, reply: Object, results: common.Results) -> None:
+    told = [{"role": "tool", "tool_name": call.name, "content": text} for call, text in results]
+    common.insert(body["messages"], from_end, reply["message"] | {"role": "assistant"}, *told)
+
+
+def edit_call(reply: Object, index: int, arguments: Object) -> None:
+    reply["message"]["tool_calls"][index]["function"]["arguments"] = arguments
+
+
+def edit_stream(events: list[bytes], edits: dict[int, Object]) -> tuple[Framing, list[Any]]:
+    whole = read_stream(events).body
+    for index, arguments in edits.items():
+        edit_call(whole, index, arguments)
+    return "ndjson", [whole]
 
 
 def write_reply(request: Request, path: str, text: str) -> Written:

@@ -12,7 +12,7 @@ from glassloop.core.ids import new_id
 from glassloop.core.jsonio import Encoded, Object, as_text, count, obj, objects, string
 from glassloop.core.messages import Message, Opaque, Part, Reasoning, Refusal, ToolCall, ToolResult
 from glassloop.dialects import common
-from glassloop.dialects.streams import Written, decode_events
+from glassloop.dialects.streams import Framing, Written, decode_events
 
 NAME = "openai.chat"
 PROVIDER = "openai"
@@ -33,6 +33,8 @@ _STREAMED_TEXT = frozenset(
         "data",
     )
 )
+# What hosts take back of their own reply.
+_REPEATED = ("content", "tool_calls", "function_call", "reasoning_content", "reasoning_details", "extra_content")
 
 
 def serves(path: str) -> bool:
@@ -255,6 +257,42 @@ def allow_only(body: Object, tool: str | None) -> None:
         body["tool_choice"] = {"type": "function", "function": {"name": tool}} if tool else "none"
     else:
         body["function_call"] = {"name": tool} if tool else "none"
+
+
+def insert_turn(body: Object, from_end: int, reply: Object, results: common.Results) -> None:
+    message = {key: value for key, value in reply["choices"][0]["message"].items() if key in _REPEATED and value}
+    told = [
+        {"role": "tool", "tool_call_id": call.id}
+        if "tool_calls" in message
+        else {"role": "function", "name": call.name}
+        for call, _ in results
+    ]
+    answers = [head | {"content": text} for head, (_, text) in zip(told, results, strict=True)]
+    calls = [{key: value for key, value in call.items() if key != "index"} for call in message.get("tool_calls", ())]
+    turn = {"role": "assistant", "content": None} | message | ({"tool_calls": calls} if calls else {})
+    common.insert(body["messages"], from_end, turn, *answers)
+
+
+def edit_call(reply: Object, index: int, arguments: Object) -> None:
+    message = reply["choices"][0]["message"]
+    functions = [call.get("function") for call in objects(message.get("tool_calls"))] or [message["function_call"]]
+    obj(functions[index])["arguments"] = as_text(arguments)
+
+
+def edit_stream(events: list[bytes], edits: dict[int, Object]) -> tuple[Framing, list[Any]]:
+    """As one chunk: hosts differ in how they cut calls up."""
+    whole = read_stream(events).body
+    for index, arguments in edits.items():
+        edit_call(whole, index, arguments)
+    head, choice = whole | {"object": "chat.completion.chunk", "usage": None}, whole["choices"][0]
+    for index, call in enumerate(objects(choice["message"].get("tool_calls"))):
+        call["index"] = index
+    chunks = [
+        head | {"choices": [{"index": 0, "delta": choice["message"], "finish_reason": None}]},
+        head | {"choices": [{"index": 0, "delta": {}, "finish_reason": choice["finish_reason"]}]},
+    ]
+    usage: list[Object] = [head | {"choices": [], "usage": whole["usage"]}] if "usage" in whole else []
+    return "sse", [*chunks, *usage, "[DONE]"]
 
 
 def write_reply(request: Request, path: str, text: str) -> Written:

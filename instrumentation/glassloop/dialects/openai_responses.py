@@ -4,11 +4,13 @@ from typing import Any
 
 from glassloop.core.calls import Reply, Request, Usage
 from glassloop.core.ids import new_id
-from glassloop.core.jsonio import Encoded, Object, as_text, count, obj, objects, string
+from glassloop.core.jsonio import Encoded, Object, as_text, count, loads, obj, objects, string
 from glassloop.core.messages import Message, Opaque, Reasoning, ToolCall, ToolResult
 from glassloop.dialects import common
-from glassloop.dialects.streams import Written, decode_events
+from glassloop.dialects.streams import Framing, Written, decode_events
 
+# How the id of a reply of ours starts.
+OWN_ID = "resp_glassloop"
 NAME = "openai.responses"
 PROVIDER = "openai"
 USUAL_PATH = "/v1/responses"
@@ -183,14 +185,74 @@ def _last_block(item: Object, key: str, block_type: str) -> Object:
     return blocks[-1]
 
 
+def _input_of(body: Object) -> list[Any]:
+    given = body.get("input")
+    items = body["input"] = given if isinstance(given, list) else [{"role": "user", "content": given}] * bool(given)
+    return items
+
+
 def insert_message(body: Object, from_end: int, text: str) -> None:
-    if not isinstance(given := body.get("input"), list):
-        body["input"] = [{"role": "user", "content": given}] if given else []
-    common.insert(body["input"], from_end, {"role": "user", "content": text})
+    common.insert(_input_of(body), from_end, {"role": "user", "content": text})
 
 
 def allow_only(body: Object, tool: str | None) -> None:
     body["tool_choice"] = {"type": "function", "name": tool} if tool else "none"
+
+
+def insert_turn(body: Object, from_end: int, reply: Object, results: common.Results) -> None:
+    # A conversation at the provider has the reply already.
+    turn = [] if body.get("conversation") else objects(reply.get("output"))
+    if body.get("store") is False:
+        # The provider has kept nothing for an id to name.
+        kept = (item for item in turn if item.get("type") != "reasoning" or item.get("encrypted_content"))
+        turn = [{k: v for k, v in item.items() if k != "id" or item["type"] == "reasoning"} for item in kept]
+    outputs = [{"type": "function_call_output", "call_id": call.id, "output": text} for call, text in results]
+    common.insert(_input_of(body), from_end, *turn, *outputs)
+
+
+def _call_places(reply: Object) -> list[int]:
+    output = objects(reply.get("output"))
+    asked = {call.id for call in read_reply(reply).choices[0].tool_calls}
+    calls = (_tool_call(string(item.get("type")), item) for item in output)
+    return [place for place, call in enumerate(calls) if call and call.id in asked]
+
+
+def edit_call(reply: Object, index: int, arguments: Object) -> None:
+    reply["output"][_call_places(reply)[index]]["arguments"] = as_text(arguments)
+
+
+def edit_stream(events: list[bytes], edits: dict[int, Object]) -> tuple[Framing, list[Any]]:
+    places = _call_places(read_stream(events).body)
+    written = {places[index]: as_text(arguments) for index, arguments in edits.items()}
+    unsent, decoded = dict(written), list(decode_events(events))
+    for event in decoded:
+        kind, place = event.get("type"), count(event.get("output_index")) or 0
+        if kind in _FINAL_EVENTS and obj(event.get("response")).get("output"):
+            for index, arguments in edits.items():
+                edit_call(event["response"], index, arguments)
+        elif place in written and kind == "response.function_call_arguments.delta":
+            event["delta"] = unsent.pop(place, "")
+        elif place in written and (holder := obj(event.get("item")) or event).get("arguments"):
+            holder["arguments"] = written[place]
+    return "sse", decoded
+
+
+def _own_id(request: Request) -> str:
+    """It says what the provider knows: the response before, and that one's calls, whose results never reached it."""
+    if request.previous_response_id.startswith(OWN_ID):
+        return f"{OWN_ID}{new_id()}~{request.previous_response_id.partition('~')[2]}"
+    parts = (part for entry in request.history for part in read_message(entry.slot, loads(entry.raw)).parts)
+    open_calls = [part.id for part in parts if isinstance(part, ToolResult) and request.previous_response_id]
+    return "~".join([OWN_ID + new_id(), request.previous_response_id, *open_calls])
+
+
+def skip_own_reply(body: Object) -> None:
+    """The provider would refuse a request that follows a reply of ours."""
+    previous, *open_calls = body.pop("previous_response_id").split("~")[1:] or [""]
+    if previous:
+        body["previous_response_id"] = previous
+        output = {"type": "function_call_output", "output": "The result was not kept."}
+        _input_of(body)[:0] = [output | {"call_id": call_id} for call_id in open_calls]
 
 
 def write_reply(request: Request, path: str, text: str) -> Written:
@@ -199,7 +261,7 @@ def write_reply(request: Request, path: str, text: str) -> Written:
     details = {"input_tokens_details": {"cached_tokens": 0}, "output_tokens_details": {"reasoning_tokens": 0}}
     usage = {"input_tokens": 0, "output_tokens": 0, "total_tokens": 0, **details}
     head = {
-        "id": f"resp_glassloop{new_id()}",
+        "id": _own_id(request),
         "object": "response",
         "created_at": 0,
         "model": request.model,

@@ -123,3 +123,11 @@ def _aws_frame(name: str, payload: Object) -> bytes:
     lengths = (_AWS_PRELUDE.size + len(headers) + len(body) + 4, len(headers))
     frame = _AWS_PRELUDE.pack(*lengths, zlib.crc32(struct.pack(">II", *lengths))) + headers + body
     return frame + struct.pack(">I", zlib.crc32(frame))
+
+
+def encode_like(content_type: str, stream: tuple[Framing, list[Any]]) -> bytes:
+    """In the framing of the response that it replaces."""
+    framing, events = stream
+    if framing == "sse" and "eventstream" in content_type:
+        return encode_reply(("aws_chunks", events))[1]
+    return jsonio.dumps(events) if framing == "sse" and "json" in content_type else encode_reply(stream)[1]

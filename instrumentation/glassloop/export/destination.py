@@ -1,12 +1,12 @@
 """Where data goes, from the environment. docs/settings.md has the order."""
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 from urllib.parse import unquote, urlsplit
 
-from glassloop.core.home import recorded_server
+from glassloop.core.home import recorded_server, token_for
 from glassloop.core.settings import SettingsError
 
 Signal = Literal["traces", "logs", "metrics"]
@@ -47,10 +47,14 @@ class Destination:
         return self.kind != "standard"
 
     def target(self, signal: Signal, home: Path) -> Target | None:
-        if self.kind != "recorded":
+        if self.kind == "standard":
             return self.targets[signal]
+        if self.kind == "glassloop":
+            return _with_token(self.targets[signal], token_for(home, "", "agent"))
         server = recorded_server(home)
-        return Target(signal_url(server.otlp, signal)) if server else None
+        if server is None:
+            return None
+        return _with_token(Target(signal_url(server.otlp, signal)), token_for(home, server.otlp, "agent"))
 
     def spool_name(self, signal: Signal) -> str:
         return RECORDED if self.kind == "recorded" else self.targets[signal].url
@@ -60,6 +64,12 @@ class Destination:
 
     def content_notice(self) -> str:
         return f"prompts and replies are not sent to {self.hosts()}; name it in GLASSLOOP_OTLP_ENDPOINT to send them"
+
+
+def _with_token(target: Target, token: str) -> Target:
+    if not token or "authorization" in dict(target.headers):
+        return target
+    return replace(target, headers=(*target.headers, ("authorization", f"Bearer {token}")))
 
 
 def host_of(url: str) -> str:

@@ -1,34 +1,27 @@
-"""This process's talks with the server, on a thread of their own."""
+"""Leases and the fleet's settings, on a thread of their own."""
 
-import os
 import threading
 import time
 from contextlib import suppress
-from typing import Any
-from urllib.parse import urlsplit
 
-import msgspec
-
-from glassloop.core.faults import contained, warn_once
-from glassloop.core.home import recorded_server, write_private_file
+from glassloop.core.faults import contained
+from glassloop.core.home import write_private_file
 from glassloop.core.ids import new_id
 from glassloop.core.leases import LeaseReply, LeaseRequest
-from glassloop.core.settings import fleet_path, home
-from glassloop.export.destination import LOOPBACK
+from glassloop.core.settings import fleet_path
+from glassloop.live.asking import Asker
 from glassloop.pipeline.pipeline import Pipeline
 
 _LEASE_SECONDS = 1.0
 _SETTINGS_SECONDS = 5.0
 _TIMEOUT_SECONDS = 5.0
-_LARGEST_REPLY = 2_000_000
 
 
 class ServerLink:
-    def __init__(self, pipeline: Pipeline, service: str, working: threading.RLock) -> None:
-        """`working` is held for our late imports, so that a fork waits for them."""
+    def __init__(self, pipeline: Pipeline, service: str, asker: Asker) -> None:
         self._pipeline = pipeline
         self._service = service[:256]
-        self._working = working
+        self._ask = asker.ask
         self._holder = new_id()
         self._wake = threading.Event()
         # A later claim must not overtake an earlier one.
@@ -66,7 +59,7 @@ class ServerLink:
         claims = self._pipeline.budget_claims(is_last=is_last)
         if claims is not None:
             by_history = self._pipeline.settings.budgets.run.limit == "history"
-            request = msgspec.json.encode(LeaseRequest(self._holder, self._service, claims, by_history))
+            request = LeaseRequest(self._holder, self._service, claims, by_history)
             self._pipeline.grant_budgets(claims, self._ask("leases", LeaseReply, timeout, request))
 
     def _fetch_settings(self) -> None:
@@ -75,22 +68,3 @@ class ServerLink:
             text = reply.get("toml", "").encode()
             if not fleet_path().exists() or fleet_path().read_bytes() != text:
                 write_private_file(fleet_path(), text)
-
-    def _ask(self, route: str, shape: Any, timeout: float, body: bytes | None = None) -> Any:
-        with self._working:
-            from http.client import HTTPException
-            from urllib.request import ProxyHandler, Request, build_opener
-
-        recorded = recorded_server(home())
-        url = os.environ.get("GLASSLOOP_SERVER", "").strip().rstrip("/") or (recorded.console if recorded else "")
-        try:
-            if not url.startswith(("http://", "https://")):
-                raise ValueError("set GLASSLOOP_SERVER, or run glassloop serve")
-            # A proxy cannot reach this machine's loopback.
-            opener = build_opener(ProxyHandler({} if urlsplit(url).hostname in LOOPBACK else None))
-            request = Request(f"{url}/api/{route}", body, {"content-type": "application/json"})
-            with opener.open(request, timeout=timeout) as response:
-                return msgspec.json.decode(response.read(_LARGEST_REPLY), type=shape)
-        except (OSError, ValueError, HTTPException, msgspec.DecodeError) as error:
-            warn_once(f"server {route}", f"cannot get {route} from the server: {error}")
-            return None

@@ -1,27 +1,33 @@
 """A request on its way to the model: examined, and then sent, edited or answered by us."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from glassloop.core import jsonio
 from glassloop.core.calls import Request, Usage
 from glassloop.core.faults import contained
 from glassloop.core.redaction import Redactor
 from glassloop.core.settings import Settings
-from glassloop.core.verdicts import Answer, Send, Verdict, Wait
+from glassloop.core.verdicts import FOR_PERSON, Answer, Send, Verdict, Wait
 from glassloop.detectors.examiner import Examiner
 from glassloop.dialects import dialect_for
 from glassloop.pipeline.call_record import bill_for
 from glassloop.pipeline.exchange import Call, Exchange
 from glassloop.pipeline.request import HttpRequest
 from glassloop.policies import steering
+from glassloop.policies.control import Control
 from glassloop.policies.governor import Governor
 from glassloop.policies.orders import Order
 from glassloop.runs import application
 from glassloop.runs.context import Context, DigestCache
 from glassloop.runs.events import Requested
+from glassloop.runs.state import Refused
 from glassloop.runs.tools import OUTPUT_TOOLS
 from glassloop.runs.tracker import Placement, Tracker
+
+if TYPE_CHECKING:
+    from glassloop.pipeline.holding import HeldReply
 
 _LONGEST_WAIT_NANOSECONDS = 2_000_000_000
 
@@ -37,6 +43,13 @@ class Approach:
     exchange: Exchange
     verdict: Verdict = Wait()  # noqa: RUF009 (it is frozen)
     has_waited: bool = False
+    is_examined: bool = False
+    wants_lease_since: int | None = None
+    # What we have told the model in the course of this request.
+    additions: list[str | Refused] = field(default_factory=list)
+    # The transport is to read the whole reply, and hand it in before the agent sees any.
+    holds_reply: bool = False
+    held: "HeldReply | None" = None
 
 
 def read_request(path: str, body: bytes) -> Request | None:
@@ -50,26 +63,31 @@ def read_request(path: str, body: bytes) -> Request | None:
 class Admission:
     """The pipeline holds the lock."""
 
-    def __init__(self, tracker: Tracker, examiner: Examiner, governor: Governor, digests: DigestCache) -> None:
+    def __init__(
+        self, tracker: Tracker, examiner: Examiner, governor: Governor, control: Control, digests: DigestCache
+    ) -> None:
         self._tracker = tracker
         self._examiner = examiner
         self._governor = governor
+        self._control = control
         self._digests = digests
 
     def consider(self, approach: Approach, settings: Settings) -> None:
-        """Sets the verdict, unless that has to wait for the server."""
+        """Sets the verdict, which may be to wait for a person or for the server."""
         placement, context, exchange = approach.placement, approach.context, approach.exchange
         now = time.time_ns() if approach.has_waited else exchange.start
-        run, budgets = placement.run, self._governor.budgets
-        if self._governor.enforces and not run.stop and budgets.must_wait(run):
-            if now - exchange.start < _LONGEST_WAIT_NANOSECONDS:
-                approach.has_waited = True
-                return
-            budgets.is_unreachable = True
-        if context.request.operation != "embeddings" and not (run.stop and self._governor.enforces):
+        run, is_chat = placement.run, context.request.operation != "embeddings"
+        if is_chat and not approach.is_examined and not (run.stop and self._governor.enforces):
+            approach.is_examined = True
             event = Requested(run.ledger.totals.calls + 1, placement.span_id, context)
             placement.instructions = self._examiner.follow_instructions(run, placement.instructions, event)
             self._examiner.examine(run, event)
+            if self._control.is_on:
+                self._control.approvals.note_offer(context)
+                self._control.observe(run, event)
+        if wait := self._wait(approach, now):
+            approach.verdict, approach.has_waited = wait, True
+            return
 
         verdict: Send | Answer = Send()
         with contained("guarding a run"):
@@ -87,6 +105,17 @@ class Admission:
         exchange.start = now
         exchange.call = Call(approach.http.endpoint, context, sent, verdict, placement, now, approach.redactor, twin)
 
+    def _wait(self, approach: Approach, now: int) -> Wait | None:
+        run, budgets = approach.placement.run, self._governor.budgets
+        if self._control.holds(run):
+            return FOR_PERSON
+        if self._governor.enforces and not run.stop and budgets.must_wait(run):
+            approach.wants_lease_since = approach.wants_lease_since or now
+            if now - approach.wants_lease_since < _LONGEST_WAIT_NANOSECONDS:
+                return Wait()
+            budgets.is_unreachable = True
+        return None
+
     def _verdict(self, approach: Approach, settings: Settings, now: int) -> Send | Answer:
         http, context, run = approach.http, approach.context, approach.placement.run
         request = context.request
@@ -101,8 +130,24 @@ class Admission:
             return steering.fallback(request, http.endpoint.path, order, settings.budgets.fallback_reply)
         if order and order.action in ("stop", "fallback"):
             return steering.refusal(order)
-        if not (self._governor.enforces and (order or run.conversation.insertions)) or http.is_signed:
+        conversation = run.conversation
+        if conversation.notes and http.is_signed:
+            self._control.tell(run, "note undelivered", "a signed request cannot be edited")
+            conversation.notes = ()
+        may_edit = (self._governor.enforces or self._control.is_on) and request.operation != "embeddings"
+        if not may_edit or http.is_signed:
             return Send()
+        if steering.has_room(context):
+            approach.additions += map(steering.marked, conversation.notes)
+            conversation.notes = ()
+        new = [*approach.additions, *([steering.words_for(order)] if order else [])]
+        insertions = steering.insertions_for(context, conversation, new)
         model = settings.budgets.cheaper_than(request.model) if order and order.action == "degrade" else ""
         output_tools = (*OUTPUT_TOOLS, *settings.tools.output_tools)
-        return steering.edit(context, http.body, http.endpoint.path, run.conversation, order, model, output_tools)
+        return steering.edit(context, http.body, http.endpoint.path, insertions, order, model, output_tools)
+
+    def holds_reply(self, context: Context) -> bool:
+        """A stream is held only if it may ask for a tool that needs approval. To hold any other reply costs nothing."""
+        if not self._control.is_on or context.request.operation == "embeddings":
+            return False
+        return not context.request.streamed or self._control.approvals.name_any(context.offered_tools())

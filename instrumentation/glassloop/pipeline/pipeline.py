@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from typing import TypeVar
 
 from glassloop.core.calls import Attempt, Failure
 from glassloop.core.faults import contained
@@ -14,23 +15,29 @@ from glassloop.core.leases import Claim, LeaseReply
 from glassloop.core.records import Agent, HttpRecord, RunIdentity, RunStatus, Sink
 from glassloop.core.redaction import Redactor
 from glassloop.core.settings import Settings
-from glassloop.core.verdicts import Send, Wait
+from glassloop.core.verdicts import Answer, Send, Wait
 from glassloop.detectors.examiner import Examiner
 from glassloop.pipeline.admission import Admission, Approach, read_request
 from glassloop.pipeline.backlog import Backlog
 from glassloop.pipeline.call_record import call_record, pending_record
-from glassloop.pipeline.exchange import Exchange, Result
+from glassloop.pipeline.exchange import Exchange, HttpResponse, Result
+from glassloop.pipeline.holding import UNCHECKED, Holding
 from glassloop.pipeline.request import HttpRequest
 from glassloop.pipeline.retries import HeldCalls
+from glassloop.pipeline.tool_gate import ToolGate
+from glassloop.policies.control import Control
 from glassloop.policies.governor import Governor
 from glassloop.runs import application
 from glassloop.runs.context import Context, DigestCache
+from glassloop.runs.events import Event
 from glassloop.runs.linking import newest_turn_keys, reply_keys
 from glassloop.runs.scopes import Scope, active_scope
+from glassloop.runs.state import Run
 from glassloop.runs.tracker import Tracker
 from glassloop.runs.work import Ending, Note, WorkRecorder
 
 _SLOW_CALL_NANOSECONDS = 2_000_000_000
+_Value = TypeVar("_Value")
 
 
 class Pipeline:
@@ -43,6 +50,7 @@ class Pipeline:
         *,
         keeps_content: bool,
         whole_messages: bool = False,
+        shows_reviewers: bool = True,
         on_first_call: Callable[[], None] | None = None,
         on_shutdown: Callable[[], None] = lambda: None,
     ) -> None:
@@ -56,10 +64,13 @@ class Pipeline:
         self._whole_messages = whole_messages
         self._examiner = Examiner(settings.detectors, redactor, sink, keeps_content=keeps_content)
         self._governor = Governor(settings, sink)
-        self._tracker = Tracker(agent, settings, redactor, sink, self._examiner.examine, keeps_content=keeps_content)
-        self._work = WorkRecorder(self._tracker, redactor, sink, self._examiner.examine)
+        self._tracker = Tracker(agent, settings, redactor, sink, self._listen, keeps_content=keeps_content)
+        self._work = WorkRecorder(self._tracker, redactor, sink, self._listen)
+        self.control = Control(settings.control, redactor if shows_reviewers else None, self._tracker.runs, self._work)
+        self.tool_gate = ToolGate(self.control, self._work)
+        self._holding = Holding(self._tracker, self.control, self._governor)
         self._digests = DigestCache()
-        self._admission = Admission(self._tracker, self._examiner, self._governor, self._digests)
+        self._admission = Admission(self._tracker, self._examiner, self._governor, self.control, self._digests)
         # Called when a share of a budget is needed at once.
         self.on_need: Callable[[], None] = lambda: None
         self._held = HeldCalls()
@@ -82,6 +93,19 @@ class Pipeline:
             finally:
                 self._busy = False
 
+    def locked(self, action: Callable[[], _Value]) -> _Value | None:
+        """For those who work on `control` or `tool_gate`. None if this thread has interrupted us."""
+        with self._exclusive() as entered:
+            if not entered:
+                return None
+            self._backlog.work_off()
+            return action()
+
+    def _listen(self, run: Run, event: Event) -> None:
+        self._examiner.examine(run, event)
+        if self.control.is_on:
+            self.control.observe(run, event)
+
     def before(self, http: HttpRequest) -> Approach | Exchange | None:
         """None if the request is no model call, and an exchange if it is to go out as it is.
 
@@ -96,10 +120,14 @@ class Pipeline:
             if not entered:
                 return None
             self._start()
-            exchange.is_postponed = not (self._governor.enforces or active_scope() or application.twin())
+            exchange.is_postponed = not (
+                self._governor.enforces or self.control.is_on or active_scope() or application.twin()
+            )
             if not exchange.is_postponed:
                 self._backlog.work_off()
-                return self._place(http, context, exchange)
+                approach = self._place(http, context, exchange)
+                approach.holds_reply = self._admission.holds_reply(context)
+                return approach
             if self._backlog.is_full:
                 self._backlog.work_off()
             self._backlog.add(
@@ -119,20 +147,30 @@ class Pipeline:
         self._consider(approach)
         return approach
 
+    def hold(self, approach: Approach, answer: Answer) -> None:
+        """Take in a whole reply. The approach gets a new verdict."""
+        exchange = approach.exchange
+        exchange.response = HttpResponse(answer.status, answer.headers.get("content-type", ""))
+        exchange.chunks, exchange.read_to_end = [answer.body], True
+        approach.verdict, approach.has_waited, result = UNCHECKED, False, exchange.result()
+        self.after(exchange)
+        approach.placement = exchange.call.placement
+        self.locked(lambda: self._holding.hold(approach, answer, result))
+
     def reconsider(self, approach: Approach) -> None:
-        with self._exclusive() as entered:
-            if entered:
-                self._consider(approach)
+        held = approach.held
+        self.locked(lambda: self._holding.advance(approach, held) if held else self._consider(approach))
 
     def _consider(self, approach: Approach) -> None:
         self._admission.consider(approach, self.settings)
         if isinstance(approach.verdict, Send):
             self._open[approach.exchange] = None
-        elif isinstance(approach.verdict, Wait):
+        elif approach.verdict == Wait():
             self.on_need()
 
     def withdraw(self, approach: Approach) -> None:
-        self._do(lambda: self._tracker.withdraw(approach.placement))
+        held = approach.held
+        self._do(lambda: self._holding.drop(approach, held) if held else self._tracker.withdraw(approach.placement))
 
     def apply(self, settings: Settings) -> None:
         with self._exclusive():
@@ -194,9 +232,7 @@ class Pipeline:
         self.catch_up()
 
     def catch_up(self) -> None:
-        with self._exclusive() as entered:
-            if entered:
-                self._backlog.work_off()
+        self.locked(lambda: None)
 
     def _start(self) -> None:
         if on_first_call := self._on_first_call:
@@ -205,12 +241,8 @@ class Pipeline:
 
     def tool_at_work(self) -> tuple[RunIdentity, str] | None:
         """The run and parent span for other work that the agent is doing now, if it is inside a tool."""
-        with self._exclusive() as entered:
-            if not entered:
-                return None
-            self._backlog.work_off()
-            found = self._tracker.tool_at_work()
-            return (found[0].identity, found[1]) if found else None
+        found = self.locked(self._tracker.tool_at_work)
+        return (found[0].identity, found[1]) if found else None
 
     def record(self, record: HttpRecord) -> None:
         with self._lock:
@@ -243,6 +275,7 @@ class Pipeline:
                 self.after(exchange)
             self._backlog.work_off()
             self._give_up_on_retries(math.inf)
+            self.control.approvals.withdraw_all()
             failure = Failure(error_type) if error_type else None
             self._work.close(
                 None if interruption == "running" else Ending("error" if failure else "cancelled", failure)

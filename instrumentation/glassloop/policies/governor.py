@@ -12,12 +12,14 @@ from glassloop.core.records import GuardRecord, Sink
 from glassloop.core.settings import Settings
 from glassloop.policies import guards
 from glassloop.policies.budgets import Budgets
-from glassloop.policies.orders import ACTIONS, Order
+from glassloop.policies.orders import ACTIONS, BY_PERSON, Order
 from glassloop.runs.context import Context
 from glassloop.runs.state import Run, Stop
 
 # An answer that fails, or that the agent rejects, may be asked for once more.
 _MOST_FORCED_CALLS = 2
+# A graph may have several nodes left, such as a critic, a writer and a title.
+_MOST_DEGRADED_CALLS = 10
 _TOOL_LIMITS = ("max_tool_calls", "max_same_tool_in_a_row")
 
 
@@ -35,18 +37,23 @@ class Governor:
         self, run: Run, context: Context, now: int, next_bill: Callable[[], Bill], *, can_edit: bool
     ) -> Order | None:
         """The order to carry out. In observe mode there is none, and what it would have been is recorded."""
+        if run.stop_reason:
+            return self.stop_for_person(run, context, now)
         if run.stop and self.enforces:
             return Order("fallback" if run.stop.falls_back else "stop", run.stop.limit, run.stop.reason)
         is_chat = context.request.operation != "embeddings"
         orders = list(guards.orders(run, self.guards, now)) if is_chat else []
         if self.budgets.settings.all():
+            # An embedding has no fallback, and another model's vectors would not fit the index.
             orders += [
-                order for order in self.budgets.orders(run, next_bill()) if is_chat or order.action in ("alert", "stop")
+                order if is_chat or order.action == "alert" else replace(order, action="stop")
+                for order in self.budgets.orders(run, next_bill())
             ]
-        if run.forced and is_chat:
-            orders += (
-                [] if any(order.action in ("answer", "degrade") for order in orders) else [Order("answer", *run.forced)]
-            )
+        if run.forced and is_chat and not any(order.action in ("answer", "degrade") for order in orders):
+            orders.append(Order("answer", *run.forced))
+        # A writer or a title that has no tools cannot pass a limit on tools.
+        if run.forced and not _went_on(run) and not context.offered_tools():
+            orders = [order for order in orders if order.limit not in _TOOL_LIMITS]
         if not orders:
             return None
         self._alert(run, (order for order in orders if order.action == "alert"), now)
@@ -64,6 +71,14 @@ class Governor:
         self._record(run, carried_out, now, once=False)
         return carried_out
 
+    def stop_for_person(self, run: Run, context: Context, now: int) -> Order:
+        order = Order("stop", BY_PERSON, run.stop_reason)
+        if not (run.stop and run.stop.user_messages):
+            run.stop = Stop(order.limit, order.reason, False, context.user_messages())
+        # What a person wrote is content, and a guard's span holds none.
+        self._record(run, replace(order, reason="A person has stopped it, or left it paused."), now)
+        return order
+
     def _feasible(self, run: Run, context: Context, order: Order, *, can_edit: bool) -> Order | None:
         """An answer that cannot be forced, or was forced in vain, becomes a stop."""
         if order.action == "hint":
@@ -72,15 +87,11 @@ class Governor:
             return order if can_edit else None
         if order.action not in ("answer", "degrade"):
             return order
-        tool_calls = run.ledger.totals.tool_calls - run.output_tool_calls
-        went_on = run.forced is not None and tool_calls > run.forced_at_tool_calls
-        # A writer or a title that has no tools cannot pass a limit on tools.
-        if order.limit in _TOOL_LIMITS and run.forced and not went_on and not context.offered_tools():
-            return None
         lacks_model = order.action == "degrade" and not self.budgets.settings.cheaper_than(context.request.model)
-        if went_on or lacks_model or not can_edit or run.forced_calls >= _MOST_FORCED_CALLS:
+        most = _MOST_DEGRADED_CALLS if order.action == "degrade" else _MOST_FORCED_CALLS
+        if _went_on(run) or lacks_model or not can_edit or run.forced_calls >= most:
             return replace(order, action="stop")
-        run.forced, run.forced_at_tool_calls = (order.limit, order.reason), tool_calls
+        run.forced, run.forced_at_tool_calls = (order.limit, order.reason), _tool_calls(run)
         run.forced_calls += 1
         return order
 
@@ -98,7 +109,7 @@ class Governor:
         if once and mark in run.recorded_orders:
             return
         run.recorded_orders |= {mark, as_alert}
-        is_enforced = self.enforces and order.action != "alert"
+        is_enforced = (self.enforces or order.limit == BY_PERSON) and order.action != "alert"
         if order.limit.startswith("budgets."):
             unenforced = "" if self.enforces or order.used != 1 else ' Calls go on, since guards.mode is "observe".'
             warn_once(f"{order.limit} {order.used == 1}", order.reason + unenforced)
@@ -118,3 +129,12 @@ class Governor:
                 model=next(iter(run.models), ""),
             )
         )
+
+
+def _tool_calls(run: Run) -> int:
+    return run.ledger.totals.tool_calls - run.output_tool_calls
+
+
+def _went_on(run: Run) -> bool:
+    """It has called a tool since it was told to answer."""
+    return run.forced is not None and _tool_calls(run) > run.forced_at_tool_calls

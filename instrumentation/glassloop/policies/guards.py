@@ -28,7 +28,7 @@ def orders(run: Run, settings: GuardSettings, now: int) -> Iterator[Order]:
         "max_tool_calls": (run.ledger.totals.tool_calls - spare, "tool calls"),
         "max_same_tool_in_a_row": (_in_a_row(run) - spare, "calls of one tool in a row"),
         "max_tokens": (run.tokens, "tokens"),
-        "max_seconds": ((now - run.start) / 1e9, "seconds"),
+        "max_seconds": ((now - run.start - run.waited_nanoseconds) / 1e9, "seconds"),
     }
     for name, (figure, unit) in figures.items():
         if 0 < (limit := getattr(settings, name)) <= figure:

@@ -6,6 +6,9 @@ from msgspec import Struct
 Action = Literal["alert", "hint", "answer", "degrade", "fallback", "stop"]
 ACTIONS: tuple[Action, ...] = ("alert", "hint", "answer", "degrade", "fallback", "stop")
 
+# In place of a limit, for a run that a person has stopped or left paused.
+BY_PERSON = "control"
+
 
 class Order(Struct, frozen=True):
     """What a guard or a budget wants done."""

@@ -6,14 +6,17 @@ from fnmatch import fnmatchcase
 from glassloop.core import jsonio
 from glassloop.core.calls import Request
 from glassloop.core.verdicts import Answer, Send
-from glassloop.dialects import CHAT_DIALECTS, streams
+from glassloop.dialects import CHAT_DIALECTS, openai_responses, streams
 from glassloop.policies.orders import Order
 from glassloop.runs.context import Context
-from glassloop.runs.state import Conversation, Insertion
+from glassloop.runs.state import Conversation, Insertion, Refused
 
 _MARK = "[glassloop]"
 _ANSWER_NOW = "Call no more tools for this request. Answer now with what you have, and say what is left undone."
-_MOST_INSERTIONS = 32
+_MOST_INSERTIONS = 64
+
+# How many messages come before it, and what it is.
+Placed = tuple[int, str | Refused]
 
 
 def refusal(order: Order) -> Answer:
@@ -34,42 +37,56 @@ def fallback(request: Request, path: str, order: Order, text: str) -> Answer:
 
 
 def words_for(order: Order) -> str:
-    return f"{_MARK} {order.reason if order.action == 'hint' else _ANSWER_NOW}"
+    return marked(order.reason if order.action == "hint" else _ANSWER_NOW)
+
+
+def marked(note: str) -> str:
+    return f"{_MARK} {note}"
+
+
+def has_room(context: Context) -> bool:
+    """After the start of a reply that the agent has written itself, there is no room for a message."""
+    return bool(context.history) and context.history[-1].role != "assistant"
+
+
+def insertions_for(context: Context, conversation: Conversation, new: Sequence[str | Refused]) -> list[Placed]:
+    """With what earlier calls of the conversation were told, since the agent's own history lacks that."""
+    request, history = context.request, context.history
+    placed = [(place, item.content) for item in conversation.insertions if (place := _place_of(item, context))]
+    for content in new if has_room(context) else ():
+        if (len(history), content) not in placed:
+            placed.append((len(history), content))
+            if not (request.previous_response_id or request.provider_conversation_id):
+                insertion = Insertion(len(history), history[-1].fingerprint, history[-1].result_ids, content)
+                conversation.insertions = (*conversation.insertions, insertion)[-_MOST_INSERTIONS:]
+    return sorted(placed, key=lambda pair: pair[0])
 
 
 def edit(
     context: Context,
     raw: bytes,
     path: str,
-    conversation: Conversation,
+    insertions: list[Placed],
     order: Order | None,
     model: str,
     output_tools: Sequence[str],
 ) -> Send:
-    """With what earlier calls of the conversation were told, since the agent's own history lacks that."""
-    request, history = context.request, context.history
-    insertions = [
-        (place, insertion.text) for insertion in conversation.insertions if (place := _place_of(insertion, context))
-    ]
-    # After the start of a reply that the agent has written itself, there is no room for a message.
-    if (
-        order
-        and history
-        and history[-1].role != "assistant"
-        and (new := (len(history), words_for(order))) not in insertions
-    ):
-        insertions.append(new)
-        if not (request.previous_response_id or request.provider_conversation_id):
-            insertion = Insertion(len(history), history[-1].fingerprint, history[-1].result_ids, new[1])
-            conversation.insertions = (*conversation.insertions, insertion)[-_MOST_INSERTIONS:]
-    if not insertions and order is None:
+    request = context.request
+    follows_ours = request.previous_response_id.startswith(openai_responses.OWN_ID)
+    if not insertions and order is None and not follows_ours:
         return Send()
     body, dialect = jsonio.loads(raw), CHAT_DIALECTS[request.dialect]
-    for place, text in sorted(insertions, key=lambda pair: pair[0]):
-        dialect.insert_message(body, len(history) - place, text)
+    for place, content in insertions:
+        from_end = len(context.history) - place
+        if isinstance(content, str):
+            dialect.insert_message(body, from_end, content)
+        elif content.dialect == request.dialect:
+            dialect.insert_turn(body, from_end, jsonio.loads(content.reply), content.results)
     if order and order.action != "hint" and (offered := context.offered_tools()):
         carriers = [name for name in offered if any(fnmatchcase(name, pattern) for pattern in output_tools)]
         dialect.allow_only(body, carriers[0] if carriers else None)
+    if follows_ours:
+        openai_responses.skip_own_reply(body)
     new_path = None
     if model:
         if "model" in body:

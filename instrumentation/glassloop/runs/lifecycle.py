@@ -5,6 +5,7 @@ a while, and opens again if a later request shows that it went on after all.
 """
 
 import time
+from collections.abc import Iterator
 
 from glassloop.core.calls import Outcome
 from glassloop.core.records import Agent, CrashRecord, RunRecord, RunState, RunStatus, Sink
@@ -30,6 +31,12 @@ class OpenRuns:
         if len(self._runs) >= _MOST_OPEN_RUNS and (idle := self._oldest_idle_run()):
             self.close(idle)
         self.keep_open(run)
+
+    def __iter__(self) -> Iterator[Run]:
+        return iter(self._runs)
+
+    def find(self, run_id: str) -> Run | None:
+        return next((run for run in self._runs if run.identity.id == run_id), None)
 
     def _oldest_idle_run(self) -> Run | None:
         return next((run for run in self._runs if not run.calls_in_flight and not run.holders), None)

@@ -113,6 +113,13 @@ class ReplyIndex:
             for old in self._conversations.popitem(last=False)[1]:
                 self._forget(old)
 
+    def remove(self, step: Step) -> None:
+        """Its reply does not reach the agent as it came."""
+        answers = self._conversations.get(step.run.conversation, deque())
+        for answer in [answer for answer in answers if answer.step is step]:
+            self._forget(answer)
+            answers.remove(answer)
+
     def mark_followed(self, answer: Answer) -> None:
         self._forget(answer)
         answer.followed = True

@@ -8,6 +8,7 @@ from glassloop.core.calls import Failure, Outcome
 from glassloop.core.detector_settings import DetectorSettings
 from glassloop.core.ids import new_id
 from glassloop.core.ledger import Ledger
+from glassloop.core.messages import ToolCall
 from glassloop.core.records import RunIdentity, RunStatus
 from glassloop.core.redaction import Redactor
 from glassloop.core.values import Captured
@@ -16,13 +17,29 @@ from glassloop.runs.origins import Origin
 from glassloop.runs.trail import Finding, Instructions, Trail
 
 
+class Refused(NamedTuple):
+    """A reply that the agent never got, and what the model is told of each of its tool calls."""
+
+    dialect: str
+    reply: bytes
+    results: tuple[tuple[ToolCall, str], ...]
+
+
 class Insertion(NamedTuple):
     """A message of ours: how many came before it, and how to know the last of those."""
 
     place: int
     fingerprint: int
     result_ids: tuple[str, ...]
-    text: str
+    content: str | Refused
+
+
+@dataclass(slots=True)
+class Pause:
+    reason: str
+    # When it first held the run, by the wall clock and the monotonic one.
+    start: int | None = None
+    held_at: float = 0.0
 
 
 class Stop(NamedTuple):
@@ -30,13 +47,16 @@ class Stop(NamedTuple):
     reason: str
     falls_back: bool
     # Those of the request that was stopped. A request with others is the user's next turn.
-    user_messages: tuple[int, int]
+    # None if it was a tool that was stopped.
+    user_messages: tuple[int, int] | None
 
 
 @dataclass(eq=False, slots=True)
 class Conversation:
     id: str = field(default_factory=new_id)
     insertions: tuple[Insertion, ...] = ()
+    # From a person, for its next call.
+    notes: tuple[str, ...] = ()
     # Those of its newest call, with the fingerprint of that call's first message.
     instructions: tuple[int, Instructions] | None = None
     _book: Book = field(default_factory=Book)
@@ -79,6 +99,9 @@ class AskedTool:
     # Kept until the next request, which usually holds the same result.
     execution: Execution | None = None
     recorded: bool = False
+    # A person has let it run once with these arguments.
+    approved: str | None = None
+    is_edited: bool = False
 
 
 @dataclass(eq=False, slots=True)
@@ -102,8 +125,9 @@ class Step:
     replied_at: int = 0
     error_type: str = ""
     tools: list[AskedTool] = field(default_factory=list)
-    # The tool that a text agent's reply seems to name.
+    # The tool that a text agent's reply seems to name, and a hash of that and its input.
     action: str = ""
+    action_key: int | None = None
     paused: bool = False
     # The reply's tools only deliver the final answer.
     answers_by_tool: bool = False
@@ -176,3 +200,10 @@ class Run:
     forced_calls: int = 0
     stop: Stop | None = None
     recorded_orders: frozenset[Hashable] = frozenset()
+
+    pause: Pause | None = None
+    # Set when a person has stopped it.
+    stop_reason: str = ""
+    pin_reason: str = ""
+    handed_over_for: frozenset[Hashable] = frozenset()
+    waited_nanoseconds: int = 0

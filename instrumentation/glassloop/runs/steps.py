@@ -6,6 +6,7 @@ from typing import Any
 from glassloop.core import jsonio
 from glassloop.core.messages import ToolResult
 from glassloop.core.records import Sink, StepRecord, ToolOutcome, ToolRecord
+from glassloop.core.values import Captured
 from glassloop.dialects.common import flatten
 from glassloop.runs.book import Scribes
 from glassloop.runs.events import Listener, ToolEnded
@@ -108,10 +109,13 @@ class StepEnder:
 
     def _content(self, run: Run, tool: AskedTool, ran: Execution | None, found: Found | None) -> dict[str, Any]:
         """What the reply and the next request hold already is not written again."""
-        scribe = self._scribes.for_run(run) if ran else None
+        scribe = self._scribes.for_run(run) if ran or tool.is_edited else None
         pointers: dict[str, Any] = {}
         if found and found.stored and (scribe is None or scribe.book.id == found.stored[0]):
             pointers = {"book_id": found.stored[0], "result": found.stored[1], "result_part": found.part}
+        if tool.is_edited and scribe:
+            edited = Captured(tool.arguments.encode(errors="replace"))
+            pointers |= {"book_id": scribe.book.id, "arguments": scribe.write_value("arguments", edited)}
         if ran and scribe:
             pointers["book_id"] = scribe.book.id
             if ran.arguments and (ran.key is None or ran.key != tool.key):

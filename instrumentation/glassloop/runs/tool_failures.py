@@ -69,3 +69,8 @@ def has_error_field(fields: Object) -> bool:
     if (error and not isinstance(error, float)) or jsonio.array(fields.get("errors")):
         return True
     return fields.get("status") == "error" or any(fields.get(key) is value for key, value in _FLAGS.items())
+
+
+def reads_as_failure(text: str) -> bool:
+    is_worded_so = any(re.search(pattern, text[:_SEARCHED_CHARACTERS]) for pattern in _BUILT_IN_PATTERNS)
+    return is_worded_so or has_error_field(obj(jsonio.loads_or_text(text)))

@@ -10,7 +10,7 @@ from glassloop.core.calls import Reply
 from glassloop.core.messages import ToolResult
 from glassloop.core.secrets import redact
 from glassloop.runs.context import Context
-from glassloop.runs.digests import call_key, find_observation
+from glassloop.runs.digests import call_key, find_observation, stable_hash
 from glassloop.runs.state import AskedTool, Step
 
 # Pydantic AI's and smolagents' names for the tool that carries the final answer.
@@ -48,6 +48,8 @@ def note_asked_tools(step: Step, reply: Reply, output_tools: Sequence[str]) -> N
     step.answers_by_tool = any(fnmatchcase(tool.name, p) for tool in step.tools for p in patterns)
     if not step.tools and "Final Answer" not in message.text and (action := _ACTION.search(message.text)):
         step.action = redact(action[1] or action[2])
+        given = message.text[action.end() :].partition("Observation")[0]
+        step.action_key = stable_hash(step.action, "".join(given.split()))
 
 
 def acknowledges_output(context: Context, turn: range) -> bool:

@@ -1,13 +1,14 @@
 """Place each model call in a step, a run and a conversation. Not thread-safe: the pipeline holds the lock."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
 from glassloop.core.calls import Outcome, Reply
 from glassloop.core.ids import new_id
-from glassloop.core.messages import SUMMARY_LENGTH, Message, Reasoning
+from glassloop.core.messages import SUMMARY_LENGTH, Message, Reasoning, ToolResult
 from glassloop.core.prices import Bill
 from glassloop.core.records import Agent, Link, Sink
 from glassloop.core.redaction import Redactor
@@ -15,7 +16,7 @@ from glassloop.core.settings import Settings
 from glassloop.runs.book import Scribe, Scribes, summarise
 from glassloop.runs.caller import Caller
 from glassloop.runs.context import Context
-from glassloop.runs.digests import digest
+from glassloop.runs.digests import call_key, digest
 from glassloop.runs.events import Listener, Replied
 from glassloop.runs.lifecycle import ENDINGS, OpenRuns
 from glassloop.runs.linking import Asker, Match, ReplyIndex
@@ -174,6 +175,28 @@ class Tracker:
         if not run.calls_in_flight and not run.holders:
             self.runs.close(run)
 
+    def amend(self, step: Step, context: Context, reply: Reply) -> None:
+        """The agent gets this reply in place of the model's."""
+        for tool, call in zip(step.tools, reply.choices[0].tool_calls, strict=True):
+            if call_key(call) != tool.key:
+                tool.key, tool.arguments, tool.is_edited = call_key(call), call.arguments, True
+        self._replies.remove(step)
+        self._replies.add(step, context, reply, [digest(choice) for choice in reply.choices])
+
+    def refuse(self, step: Step, results: Sequence[ToolResult]) -> None:
+        """The agent does not get this reply, so its tools never run."""
+        self._replies.remove(step)
+        self.steps.end(step, step.replied_at, [Found(result, 0, None) for result in results])
+        step.run.closes_at = 0.0
+
+    def follow_up(self, before: Placement) -> Placement:
+        """For a call of our own after a refusal. `open_call` or `withdraw` must come next."""
+        run = before.run
+        run.calls_in_flight += 1
+        placement = Placement(run, Link(run.identity.id, before.number, False), before.scope, 0, before.instructions)
+        placement.scribe, placement.cause_span_id = before.scribe, before.span_id
+        return placement
+
     def _run_for(self, scope: Scope | None, match: Match | None, going_on: Run | None, now: int, user: str) -> Run:
         boundary = scope.boundary if scope else self.placer.take_stray()
         if boundary and boundary.run:
@@ -196,7 +219,7 @@ class Tracker:
             if not step.tools and not step.run.ran_unasked_tool:
                 # The name is the reply's text, so it is content.
                 name = step.action if self.scribes.keeps_content else ""
-                step.tools = [AskedTool(name or "action", "text", "", None)]
+                step.tools = [AskedTool(name or "action", "text", "", step.action_key)]
                 step.run.ledger.totals.tool_calls += 1
             results = [observed] * len(step.tools)
         if placement.scribe:
@@ -277,7 +300,7 @@ def _tool_span_id(step: Step) -> str:
 
 def _goes_on(match: Match, context: Context) -> bool:
     step = match.answer.step
-    if step.run.stop:
+    if step.run.stop and step.run.stop.user_messages:
         return context.user_messages() == step.run.stop.user_messages
     if match.answer.followed and step.run.status == "completed":
         return False

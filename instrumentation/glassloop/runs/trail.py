@@ -47,6 +47,7 @@ class ToolUse(Struct, frozen=True):
     result: int | None
     error: int | None
     is_empty: bool
+    blames_arguments: bool
     share: float
 
 
@@ -85,6 +86,8 @@ class Trail:
     tools: list[ToolUse] = field(default_factory=list)
     # For each tool call's key, its uses since its result last changed.
     repeats: dict[int, list[ToolUse]] = field(default_factory=dict)
+    # The newest call whose tool gave another result for the same arguments.
+    polled_at: int = 0
     # For each tool, its uses since it last gave anything but this error, or this empty result.
     setbacks: dict[str, list[ToolUse]] = field(default_factory=dict)
     # Spans of tool calls whose arguments were invalid.

@@ -1,7 +1,7 @@
 """Record scopes and notes. Not thread-safe: the pipeline holds the lock."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from glassloop.core.calls import Failure, Outcome
@@ -9,7 +9,7 @@ from glassloop.core.ids import new_id
 from glassloop.core.messages import SUMMARY_LENGTH, Message, Text, ToolCall
 from glassloop.core.records import PendingWork, Sink, WorkRecord
 from glassloop.core.redaction import Redactor
-from glassloop.core.values import Captured
+from glassloop.core.values import Captured, capture
 from glassloop.runs import application
 from glassloop.runs.book import summarise
 from glassloop.runs.digests import call_key
@@ -226,6 +226,40 @@ class WorkRecorder:
                 content=scribe.write_value(note.kind, note.content) if scribe and note.content else None,
             )
         )
+
+    def record_wait(self, run: Run, name: str, start: int, outcome: str, said: Mapping[str, object]) -> None:
+        """Time that a run spent waiting for a person."""
+        scribe, now = self._tracker.scribes.for_run(run), time.time_ns()
+        run.end, run.report_at, run.waited_nanoseconds = now, 0.0, run.waited_nanoseconds + now - start
+        self._sink(
+            WorkRecord(
+                run=run.identity,
+                span_id=new_id(),
+                parent_span_id=run.identity.span_id,
+                start=start,
+                end=now,
+                kind="wait",
+                name=self._label(name),
+                cause_span_id=run.waiting[-1].call_span_id if run.waiting else run.identity.span_id,
+                outcome=outcome,
+                book_id=scribe.book.id if scribe else "",
+                content=scribe.write_value("wait", capture({k: v for k, v in said.items() if v})) if scribe else None,
+            )
+        )
+
+    def revise_plan(self, run: Run, steps: list[str], reason: str) -> bool:
+        """False if the agent has declared no plan, and so would not read this one."""
+        root = next((s for s in self._open if s.boundary.run is run and s.journal.now.revision), None)
+        if root:
+            state = root.journal.revise(tuple(steps))
+            self.note(root, Note("plan", capture({"steps": steps, "reason": reason}), value=state.revision))
+        return root is not None
+
+    def run_of(self, scope: Scope) -> Run:
+        """A tool that has to wait cannot also wait for the traffic to show its run."""
+        if scope.boundary.run is None and (step := self._tracker.step_running_tools()):
+            self._placer.bind(scope.boundary, step.run)
+        return scope.boundary.run or self._placer.bind_to_new_run(scope.boundary)
 
     def tick(self) -> None:
         """Slow work is reported while it goes, so that it has a name even if its process dies."""

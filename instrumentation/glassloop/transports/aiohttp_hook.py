@@ -11,8 +11,9 @@ from glassloop.core.faults import contained
 from glassloop.core.patching import replaces
 from glassloop.core.verdicts import Answer
 from glassloop.pipeline.pipeline import CurrentPipeline
+from glassloop.transports.gate import Gate, begin
 from glassloop.transports.tee import Tee
-from glassloop.transports.watching import Gate, Watched, begin, is_model_path
+from glassloop.transports.watching import Watched, is_model_path
 
 _OF_THE_BODY = ("content-length", "content-type")
 
@@ -28,22 +29,27 @@ def patch(aiohttp: ModuleType, current_pipeline: CurrentPipeline) -> None:
             gate = _begin(current_pipeline, session, method, str_or_url, options)
         if gate is None:
             return await send(session, method, str_or_url, **options)
-        if isinstance(watched := await gate.pass_through_async(), Answer):
-            response = _answer(aiohttp, session._build_url(str_or_url), watched)
-            if options.get("raise_for_status", session.raise_for_status) is True:
-                response.raise_for_status()
-            return response
-        if watched.edit:
-            given = {**session.headers, **dict(options.get("headers") or {})}
-            headers = {name: value for name, value in given.items() if name.lower() not in _OF_THE_BODY}
-            str_or_url, body = watched.edit
-            options |= {"json": None, "data": body, "headers": headers | {"content-type": "application/json"}}
-        with watched:
-            response = await send(session, method, str_or_url, **options)
-        with contained("reading a response"):
-            watched.respond(response.status, response.headers)
-            response.content = reader_tee(response.content, watched)
+        while isinstance(watched := await gate.pass_through_async(), Watched):
+            with watched:
+                url, edited = _edited(session, options, *watched.edit) if watched.edit else (str_or_url, options)
+                response = await send(session, method, url, **edited)
+                body = await response.read() if watched.must_hold(response.status) else None
+            if body is None:
+                with contained("reading a response"):
+                    watched.respond(response.status, response.headers)
+                    response.content = reader_tee(response.content, watched)
+                return response
+            gate.review(response.status, response.headers, body)
+        response = _answer(aiohttp, session._build_url(str_or_url), watched)
+        if options.get("raise_for_status", session.raise_for_status) is True:
+            response.raise_for_status()
         return response
+
+
+def _edited(session: Any, options: dict[str, Any], url: str, body: bytes) -> tuple[str, dict[str, Any]]:
+    given = {**session.headers, **dict(options.get("headers") or {})}
+    headers = {name: value for name, value in given.items() if name.lower() not in _OF_THE_BODY}
+    return url, options | {"json": None, "data": body, "headers": headers | {"content-type": "application/json"}}
 
 
 def _begin(pipeline: CurrentPipeline, session: Any, method: str, url: Any, options: dict[str, Any]) -> Gate | None:

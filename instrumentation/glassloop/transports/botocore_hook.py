@@ -11,8 +11,9 @@ from glassloop.core.faults import contained
 from glassloop.core.patching import replaces
 from glassloop.core.verdicts import Answer
 from glassloop.pipeline.pipeline import CurrentPipeline
+from glassloop.transports.gate import begin
 from glassloop.transports.tee import SyncTee
-from glassloop.transports.watching import Watched, begin, is_model_path
+from glassloop.transports.watching import Watched, is_model_path
 
 
 def patch(endpoint: ModuleType, current_pipeline: CurrentPipeline) -> None:
@@ -28,13 +29,16 @@ def patch(endpoint: ModuleType, current_pipeline: CurrentPipeline) -> None:
                 gate = begin(current_pipeline(), request.url, request.headers, raw)
         if gate is None:
             return send(self, request)
-        if isinstance(watched := gate.pass_through(), Answer):
-            return _answer(request, watched)
-        with watched:
-            response = send(self, _edited(request, *watched.edit) if watched.edit else request)
-        with contained("reading a response"):
-            _tee(watched, request, response)
-        return response
+        while isinstance(watched := gate.pass_through(), Watched):
+            with watched:
+                response = send(self, _edited(request, *watched.edit) if watched.edit else request)
+                whole = response.content if watched.must_hold(response.status_code) else None
+            if whole is None:
+                with contained("reading a response"):
+                    _tee(watched, request, response)
+                return response
+            gate.review(response.status_code, response.headers, whole)
+        return _answer(request, watched)
 
 
 def _edited(request: Any, url: str, body: bytes) -> Any:

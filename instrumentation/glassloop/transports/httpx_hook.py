@@ -5,7 +5,7 @@ the aiohttp ones that the openai and anthropic SDKs bring.
 """
 
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import aclosing, closing, suppress
 from datetime import timedelta
 from functools import partial
 from types import ModuleType
@@ -15,9 +15,10 @@ from glassloop.core.faults import contained
 from glassloop.core.patching import replaces
 from glassloop.core.verdicts import Answer
 from glassloop.pipeline.pipeline import CurrentPipeline
+from glassloop.transports.gate import Gate, begin
 from glassloop.transports.tee import tee_classes
 from glassloop.transports.tool_http import trace_tool_request
-from glassloop.transports.watching import Gate, Watched, begin, is_model_path
+from glassloop.transports.watching import Watched, is_model_path
 
 
 def patch(httpx: ModuleType, current_pipeline: CurrentPipeline) -> None:
@@ -29,20 +30,30 @@ def patch(httpx: ModuleType, current_pipeline: CurrentPipeline) -> None:
         gate = hook.begin(request)
         if gate is None:
             return hook.other_request(partial(send, client), is_async=False)(request)
-        if isinstance(watched := gate.pass_through(), Answer):
-            return hook.answer(request, watched)
-        with watched:
-            return hook.tee(watched, send(client, hook.edited(request, watched)), hook.sync_tee)
+        while isinstance(watched := gate.pass_through(), Watched):
+            with watched:
+                response = send(client, hook.edited(request, watched))
+                if not watched.must_hold(response.status_code):
+                    return hook.tee(watched, response, hook.sync_tee)
+                with closing(response):
+                    response.read()
+            gate.review(response.status_code, response.headers, response.content)
+        return hook.answer(request, watched)
 
     @replaces(httpx.AsyncClient, "_send_single_request")
     async def watched_send_async(client: Any, request: Any) -> Any:
         gate = hook.begin(request)
         if gate is None:
             return await hook.other_request(partial(send_async, client), is_async=True)(request)
-        if isinstance(watched := await gate.pass_through_async(), Answer):
-            return hook.answer(request, watched)
-        with watched:
-            return hook.tee(watched, await send_async(client, hook.edited(request, watched)), hook.async_tee)
+        while isinstance(watched := await gate.pass_through_async(), Watched):
+            with watched:
+                response = await send_async(client, hook.edited(request, watched))
+                if not watched.must_hold(response.status_code):
+                    return hook.tee(watched, response, hook.async_tee)
+                async with aclosing(response):
+                    await response.aread()
+            gate.review(response.status_code, response.headers, response.content)
+        return hook.answer(request, watched)
 
 
 class _Hook:
@@ -68,7 +79,10 @@ class _Hook:
         return self._httpx.Request(request.method, url, headers=headers, content=body, extensions=request.extensions)
 
     def answer(self, request: Any, answer: Answer) -> Any:
-        response = self._httpx.Response(answer.status, headers=answer.headers, content=answer.body, request=request)
+        headers = [(name.encode(), value.encode()) for name, value in answer.headers.items()]
+        # As a stream, so that the caller may read it in any way.
+        stream = self._httpx.ByteStream(answer.body)
+        response = self._httpx.Response(answer.status, headers=headers, stream=stream, request=request)
         response.elapsed = timedelta()
         return response
 

@@ -1,103 +1,42 @@
 """What the hooks of all HTTP clients share."""
 
 import sys
-import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, suppress
 from contextvars import ContextVar
 from functools import lru_cache
-from typing import Any
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import unquote, urlsplit
 
 from glassloop.core.calls import Endpoint
 from glassloop.core.faults import contained
-from glassloop.core.verdicts import Answer, Send, Wait
 from glassloop.dialects import dialect_for
-from glassloop.pipeline.admission import Approach
 from glassloop.pipeline.exchange import Exchange, HttpResponse
 from glassloop.pipeline.pipeline import Pipeline
-from glassloop.pipeline.request import HttpRequest
-
-_POLL_SECONDS = 0.005
 
 # One client can send through another, as httpx does with an aiohttp transport. The outer one is watched.
 _sending: ContextVar[bool] = ContextVar("glassloop_sending", default=False)
 
 
 def is_model_path(method: str, url: str) -> bool:
-    return method == "POST" and not _sending.get() and dialect_for(_endpoint(url.partition("?")[0]).path) is not None
+    return method == "POST" and not _sending.get() and dialect_for(endpoint_of(url.partition("?")[0]).path) is not None
 
 
 @lru_cache(maxsize=64)
-def _endpoint(url: str) -> Endpoint:
+def endpoint_of(url: str) -> Endpoint:
     parts = urlsplit(url)
     port = parts.port or (443 if parts.scheme == "https" else 80)
     return Endpoint(parts.scheme, parts.hostname or "", port, unquote(parts.path).rstrip("/"))
 
 
-def begin(pipeline: Pipeline, url: str, headers: Mapping[str, Any], body: bytes) -> "Gate | None":
-    approach = pipeline.before(HttpRequest(_endpoint(url.partition("?")[0]), body, headers))
-    return Gate(pipeline, approach, url) if approach else None
-
-
-class Gate:
-    """A model call before it is sent. Pass it, and then either send or answer as the verdict says."""
-
-    def __init__(self, pipeline: Pipeline, approach: Approach | Exchange, url: str) -> None:
-        self._pipeline = pipeline
-        self._approach = approach
-        self._url = url
-
-    def pass_through(self) -> "Watched | Answer":
-        while waiting := self._waiting():
-            with self._withdrawn_if_interrupted(waiting):
-                time.sleep(_POLL_SECONDS)
-        return self._outcome()
-
-    async def pass_through_async(self) -> "Watched | Answer":
-        while waiting := self._waiting():
-            # httpx also runs on trio, and brings anyio for that.
-            sleep = (sys.modules.get("anyio") or sys.modules["asyncio"]).sleep
-            with self._withdrawn_if_interrupted(waiting):
-                await sleep(_POLL_SECONDS)
-        return self._outcome()
-
-    def _waiting(self) -> Approach | None:
-        approach = self._approach
-        if isinstance(approach, Approach) and isinstance(approach.verdict, Wait):
-            with contained("waiting for a budget"):
-                self._pipeline.reconsider(approach)
-                return approach if isinstance(approach.verdict, Wait) else None
-        return None
-
-    @contextmanager
-    def _withdrawn_if_interrupted(self, approach: Approach) -> Iterator[None]:
-        try:
-            yield
-        except BaseException:
-            self._pipeline.withdraw(approach)
-            raise
-
-    def _outcome(self) -> "Watched | Answer":
-        if isinstance(self._approach, Exchange):
-            return Watched(self._pipeline, self._approach)
-        verdict, exchange = self._approach.verdict, self._approach.exchange
-        if isinstance(verdict, Answer):
-            return verdict
-        if not isinstance(verdict, Send):
-            # A fault of ours. The request goes out as it is, and nothing more is recorded of it.
-            self._pipeline.withdraw(self._approach)
-            return Watched(self._pipeline, exchange)
-        url = urlsplit(self._url)._replace(path=quote(verdict.path, safe="/:@")).geturl() if verdict.path else self._url
-        return Watched(self._pipeline, exchange, (url, verdict.body) if verdict.body else None)
-
-
 class Watched:
     """One exchange. As a context manager, it covers the sending, up to when the response's headers arrive."""
 
-    def __init__(self, pipeline: Pipeline, exchange: Exchange, edit: tuple[str, bytes] | None = None) -> None:
+    def __init__(
+        self, pipeline: Pipeline, exchange: Exchange, edit: tuple[str, bytes] | None = None, *, holds: bool = False
+    ) -> None:
         # The URL and the body to send in place of the agent's.
         self.edit = edit
+        self._holds = holds
         self._pipeline = pipeline
         self._exchange = exchange
         self._suppression: AbstractContextManager[object] | None = None
@@ -120,6 +59,10 @@ class Watched:
             _sending.reset(self._token)
         if error is not None:
             self.end(error)
+
+    def must_hold(self, status: int) -> bool:
+        """If so, read the whole reply and give it to the gate's `review`. Otherwise tee it."""
+        return self._holds and status < 300
 
     def respond(self, status: int, headers: Mapping[str, str], decode: Callable[[bytes], bytes] = bytes) -> None:
         """`headers` must ignore case."""

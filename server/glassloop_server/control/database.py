@@ -8,6 +8,10 @@ from pathlib import Path
 from glassloop_server.store.engine import StoreError
 
 
+class Refused(Exception):
+    """What was asked cannot be done as things stand."""
+
+
 class Database:
     def __init__(self, path: Path) -> None:
         self._lock = threading.Lock()
@@ -16,7 +20,9 @@ class Database:
             self._connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
             self._connection.row_factory = sqlite3.Row
             self._migrate(path)
-            self._connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")
+            self._connection.executescript(
+                "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON"
+            )
         except (sqlite3.Error, OSError) as error:
             raise StoreError(f"cannot open {path}: {error}") from None
 
@@ -37,6 +43,11 @@ class Database:
                 yield self._connection
         except sqlite3.Error as error:
             raise StoreError(f"cannot use the control state: {error}") from None
+
+    def forget_deleted(self) -> None:
+        """The write-ahead log holds old copies of pages."""
+        with self._lock:
+            self._connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def close(self) -> None:
         self._connection.close()

@@ -1,6 +1,7 @@
 """Settings for every agent that follows the server."""
 
 from glassloop.core.settings import parse_fleet_settings
+from glassloop_server.control import audit
 from glassloop_server.control.database import Database
 
 
@@ -10,7 +11,9 @@ def fleet_settings(database: Database) -> str:
     return str(row["toml"]) if row else ""
 
 
-def set_fleet_settings(database: Database, toml: str) -> None:
+def set_fleet_settings(database: Database, actor: str, toml: str) -> None:
     parse_fleet_settings(toml, "the fleet's settings")
+    before = fleet_settings(database)
     with database.transaction() as sql:
+        audit.append(sql, actor, "set fleet settings", before=before, after=toml)
         sql.execute("INSERT INTO fleet_settings (toml) VALUES (?)", (toml,))

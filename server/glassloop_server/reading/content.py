@@ -48,6 +48,9 @@ class Content:
             for message in reader.messages(book_id, numbers, with_blobs=with_blobs)
         }
 
+    def all(self) -> list[StoredMessage]:
+        return [self._messages[key] for key in sorted(self._messages)]
+
     def pointed_to(self, span: Span, attribute: str) -> StoredMessage | None:
         number = span.number(attribute)
         return None if number is None else self._messages[span.book_id, number]

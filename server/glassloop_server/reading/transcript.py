@@ -18,12 +18,12 @@ class Turn(Struct):
     lines: list[Line]
 
 
-def build_transcript(reader: Reader, runs: list[Run]) -> list[Turn]:
+def build_transcript(reader: Reader, runs: list[Run], *, with_blobs: bool = False) -> list[Turn]:
     spans = reader.spans([run.id for run in runs])
     calls = [span for span in spans if span.is_turn]
     # An embedding on its own is a run too.
     calls = calls or [span for span in spans if span.type == "model"]
-    content = Content(reader, calls, with_contexts=True)
+    content = Content(reader, calls, with_contexts=True, with_blobs=with_blobs)
     turns = {run.id: Turn(run, []) for run in runs}
     previous: list[StoredMessage] = []
     for call in calls:

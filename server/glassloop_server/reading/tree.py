@@ -129,6 +129,9 @@ def _node(span: Span, content: Content) -> Node:
         action, is_enforced = attributes.get(names.GUARD_ACTION, ""), attributes.get(names.GUARD_ENFORCED) == "true"
         done, undone = _GUARD_WORDS.get(action, (action, action))
         node.name, node.arguments = f"guard {done if is_enforced else undone}", attributes.get(names.GUARD_REASON, "")
+    elif span.type == "wait":
+        node.name, node.notes = f"waiting: {span.label}", [span.outcome]
+        node.arguments = _shorten(_gist(span, content.note(span)))
     elif span.type == "http":
         node.name = f"{span.name} {attributes.get('http.url') or attributes.get('url.full', '')}"
     else:

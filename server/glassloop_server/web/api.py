@@ -5,7 +5,6 @@ from typing import Annotated
 import msgspec
 from fastapi import APIRouter, Query, Request, Response
 
-from glassloop.core.version import VERSION
 from glassloop_server.reading.content import Content, parts_of
 from glassloop_server.reading.diff import diff_call
 from glassloop_server.reading.history import inherited_history
@@ -18,14 +17,9 @@ from glassloop_server.store.models import RunFilter, Span
 from glassloop_server.store.problems import ProblemFilter, costliest_problems
 from glassloop_server.store.rankings import Ranking, rank
 from glassloop_server.store.reader import Reader
-from glassloop_server.web.backend import CurrentBackend, CurrentReader, ReviewedReader, json_response, parse_query
+from glassloop_server.web.backend import CurrentReader, ReviewedReader, json_response, parse_query
 
 router = APIRouter(prefix="/api")
-
-
-@router.get("/health")
-def health(backend: CurrentBackend) -> Response:
-    return json_response({"name": "glassloop", "version": VERSION, "instance": backend.instance})
 
 
 @router.get("/runs")

@@ -8,9 +8,21 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
+from glassloop_server.control.database import Refused
 from glassloop_server.reading.lookup import NotFound
 from glassloop_server.store.engine import StoreError
-from glassloop_server.web import api, console, fleet, monitoring, receiver
+from glassloop_server.web import (
+    api,
+    audit_api,
+    console,
+    control_api,
+    control_pages,
+    fleet,
+    monitoring,
+    public,
+    receiver,
+)
+from glassloop_server.web.access import AGENTS, ANY_ROLE, VIEWERS
 from glassloop_server.web.backend import Backend, json_response
 from glassloop_server.web.guard import OwnOriginOnly
 from glassloop_server.web.templating import render
@@ -20,10 +32,16 @@ def create_app(backend: Backend, host_names: Collection[str] = ()) -> FastAPI:
     # The generated documentation pages would load scripts from the network.
     app = FastAPI(openapi_url=None)
     app.state.backend = backend
-    for router in (receiver.router, api.router, fleet.router, console.router, monitoring.router):
-        app.include_router(router)
+    for modules, access in (
+        ((public, monitoring), []),
+        ((receiver,), [AGENTS]),
+        ((fleet, control_api), [ANY_ROLE]),
+        ((api, audit_api, console, control_pages), [VIEWERS]),
+    ):
+        for module in modules:
+            app.include_router(module.router, dependencies=access)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
-    for kind in (HTTPException, RequestValidationError, NotFound, StoreError):
+    for kind in (HTTPException, RequestValidationError, NotFound, Refused, StoreError):
         app.add_exception_handler(kind, _explain)
     app.add_middleware(OwnOriginOnly, host_names=host_names)
     return app
@@ -35,8 +53,13 @@ def _explain(request: Request, error: Exception) -> Response:
             status, message = error.status_code, error.detail
         case RequestValidationError():
             status, message = 400, "; ".join(f"{item['loc'][-1]}: {item['msg']}" for item in error.errors())
+        case Refused():
+            status, message = 409, str(error)
         case _:
             status, message = 404 if isinstance(error, NotFound) else 503, str(error)
-    if request.url.path.startswith(("/api/", "/v1/")):
+    if request.url.path.startswith(("/api/", "/v1/", "/metrics")):
         return json_response({"error": message}, status)
+    if status == 401:
+        here = request.url.path + f"?{request.url.query}" * bool(request.url.query)
+        return render(request, "login.html", status, next=here if request.method == "GET" else "", problem="")
     return render(request, "error.html", status, message=message)

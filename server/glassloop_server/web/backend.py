@@ -4,13 +4,17 @@ import logging
 import time
 from dataclasses import dataclass, field
 from typing import Annotated, Any, TypeVar
+from urllib.parse import parse_qsl
 
 import msgspec
 from fastapi import Depends, HTTPException, Request, Response
 
 from glassloop.core.ids import new_id
+from glassloop_server.control import pins
 from glassloop_server.control.database import Database
+from glassloop_server.control.desk import Desk
 from glassloop_server.control.leases import Lessor
+from glassloop_server.control.tokens import Tokens
 from glassloop_server.ingest.intake import SpoolReader
 from glassloop_server.review.reviewer import Reviewer
 from glassloop_server.store.engine import StoreError
@@ -34,6 +38,8 @@ class Backend:
     reviewer: Reviewer
     database: Database
     lessor: Lessor
+    tokens: Tokens
+    desk: Desk
     instance: str = field(default_factory=new_id)
     last_used: float = field(default_factory=time.monotonic)
 
@@ -48,8 +54,16 @@ class Backend:
         except StoreError as error:
             log.error("%s", error)
 
+    def do_chores(self) -> None:
+        self.catch_up(with_review=True)
+        try:
+            self.desk.tidy()
+            pins.seal_ended(self.database, self.reader)
+        except StoreError as error:
+            log.error("%s", error)
 
-def _backend(request: Request) -> Backend:
+
+async def _backend(request: Request) -> Backend:
     backend: Backend = request.app.state.backend
     backend.last_used = time.monotonic()
     return backend
@@ -87,23 +101,35 @@ async def read_body(request: Request, largest: int) -> bytes:
     return bytes(body)
 
 
-def json_body(shape: Any) -> Any:
+def json_body(shape: Any, largest: int = _LARGEST_JSON) -> Any:
     """As a route's dependency. Another site's form cannot send this content type."""
 
     async def parse(request: Request) -> Any:
         if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
             raise HTTPException(415, "Send application/json.")
         try:
-            return msgspec.json.decode(await read_body(request, _LARGEST_JSON), type=shape)
+            return msgspec.json.decode(await read_body(request, largest), type=shape)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             raise HTTPException(400, str(error)) from None
 
     return Depends(parse)
 
 
+def form_body(shape: Any) -> Any:
+    async def parse(request: Request) -> Any:
+        text = (await read_body(request, _LARGEST_JSON)).decode(errors="replace")
+        return convert({name: value.replace("\r\n", "\n") for name, value in parse_qsl(text)}, shape)
+
+    return Depends(parse)
+
+
 def parse_query(request: Request, shape: type[Query]) -> Query:
+    return convert({name: value for name, value in request.query_params.items() if value}, shape)
+
+
+def convert(fields: dict[str, Any], shape: type[Query]) -> Query:
     try:
-        return msgspec.convert({k: v for k, v in request.query_params.items() if v}, shape, strict=False)
+        return msgspec.convert(fields, shape, strict=False)
     except msgspec.ValidationError as error:
         raise HTTPException(400, str(error)) from None
 

@@ -4,14 +4,16 @@ from typing import Annotated
 
 from fastapi import APIRouter, Path, Query, Request, Response
 
+from glassloop_server.control import audit, pins
 from glassloop_server.reading.content import Content
+from glassloop_server.reading.live import recent_snapshots
 from glassloop_server.reading.lookup import CONTENT_WAS_OFF, NotFound, find_call, find_run, find_span
 from glassloop_server.reading.transcript import build_transcript
 from glassloop_server.reading.tree import build_tree, walk
 from glassloop_server.store.models import RunFilter
 from glassloop_server.store.problems import ProblemFilter, costliest_problems
 from glassloop_server.store.rankings import Ranking, rank
-from glassloop_server.web.backend import CurrentReader, parse_query
+from glassloop_server.web.backend import CurrentBackend, CurrentReader, parse_query
 from glassloop_server.web.panes import View, describe
 from glassloop_server.web.templating import render
 
@@ -40,6 +42,7 @@ def run_list(request: Request, reader: CurrentReader) -> Response:
 def run_page(
     request: Request,
     reference: str,
+    backend: CurrentBackend,
     reader: CurrentReader,
     call: int | None = None,
     span: str = "",
@@ -66,6 +69,11 @@ def run_page(
         view=view,
         pane=pane,
         content_was_off=CONTENT_WAS_OFF,
+        paused=backend.desk.runs().get(run.id),
+        plan=next((snapshot.state.plan for snapshot in recent_snapshots(spans, content, 1)), []),
+        approvals=backend.desk.approvals.waiting(run.id),
+        is_pinned=run.id in pins.pinned(backend.database),
+        has_audit=bool(audit.entries(backend.database, audit.AuditFilter(run.id, 1))),
     )
 
 

@@ -8,6 +8,7 @@ from msgspec import Struct
 from glassloop.core.leases import LeaseRequest
 from glassloop.core.settings import SettingsError
 from glassloop_server.control.fleet import fleet_settings, set_fleet_settings
+from glassloop_server.web.access import AGENTS, VIEWERS, Administrator
 from glassloop_server.web.backend import CurrentBackend, json_body, json_response
 
 router = APIRouter(prefix="/api")
@@ -17,12 +18,12 @@ class Document(Struct):
     toml: str
 
 
-@router.post("/leases")
+@router.post("/leases", dependencies=[AGENTS])
 def lease(request: Annotated[LeaseRequest, json_body(LeaseRequest)], backend: CurrentBackend) -> Response:
     return json_response(backend.lessor.grant(request))
 
 
-@router.get("/budgets")
+@router.get("/budgets", dependencies=[VIEWERS])
 def budgets(backend: CurrentBackend) -> Response:
     return json_response(backend.lessor.standings())
 
@@ -33,9 +34,11 @@ def settings(backend: CurrentBackend) -> Response:
 
 
 @router.put("/settings")
-def put_settings(document: Annotated[Document, json_body(Document)], backend: CurrentBackend) -> Response:
+def put_settings(
+    actor: Administrator, document: Annotated[Document, json_body(Document)], backend: CurrentBackend
+) -> Response:
     try:
-        set_fleet_settings(backend.database, document.toml)
+        set_fleet_settings(backend.database, actor.name, document.toml)
     except SettingsError as error:
         raise HTTPException(400, str(error)) from None
     return json_response(document)

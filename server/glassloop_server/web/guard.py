@@ -1,4 +1,4 @@
-"""Keep other web sites out. The server has no login, and a page in the user's browser can reach loopback."""
+"""Keep other web sites out. A page in the user's browser can reach loopback, and its requests may carry our cookie."""
 
 from collections.abc import Collection
 

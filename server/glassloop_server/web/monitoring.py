@@ -16,6 +16,7 @@ from glassloop_server.store.engine import StoreError
 from glassloop_server.store.history import current_streaks, recently_abandoned
 from glassloop_server.store.problems import lately_found_by_server
 from glassloop_server.store.reader import Reader
+from glassloop_server.web.access import VIEWERS
 from glassloop_server.web.backend import CurrentReader
 from glassloop_server.web.templating import render
 
@@ -59,7 +60,7 @@ class _Gauges(Collector):
         yield from (is_up, abandoned, streaks, findings)
 
 
-@router.get("/metrics")
+@router.get("/metrics", dependencies=[VIEWERS])
 def metrics(reader: CurrentReader) -> Response:
     return Response(generate_latest(_Gauges(reader)), media_type=CONTENT_TYPE_LATEST)
 

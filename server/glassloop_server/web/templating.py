@@ -1,5 +1,6 @@
 """Jinja, set up so that whatever a template prints stays text."""
 
+import json
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
@@ -9,7 +10,7 @@ from fastapi.responses import HTMLResponse
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
-from glassloop.core import display, names
+from glassloop.core import display, jsonio, names
 from glassloop.core.records import BLOB_MARK
 from glassloop_server.reading.content import part_label, part_text, parts_of, pretty, pretty_if_json
 from glassloop_server.store.models import StoredMessage
@@ -20,6 +21,12 @@ _LONG_MESSAGE = 900
 
 def _finalize(value: Any) -> Any:
     return display.printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+def _editable(arguments: str) -> str:
+    """What cannot be seen is escaped, so that the text reads back as the same value."""
+    text = pretty(jsonio.loads_or_text(arguments))
+    return "".join(char if char.isprintable() or char == "\n" else json.dumps(char)[1:-1] for char in text)
 
 
 def _is_long(message: StoredMessage) -> bool:
@@ -40,7 +47,13 @@ _environment = Environment(
 )
 _environment.globals.update(display=display, names=names)
 _environment.filters.update(
-    parts=parts_of, part_label=part_label, part_text=part_text, pretty=pretty_if_json, json=pretty
+    parts=parts_of,
+    part_label=part_label,
+    part_text=part_text,
+    pretty=pretty_if_json,
+    json=pretty,
+    text=jsonio.as_text,
+    editable=_editable,
 )
 _environment.tests.update(long=_is_long)
 
@@ -51,4 +64,7 @@ def render(request: Request, template: str, status: int = 200, /, **values: Any)
         query = {key: value for key, value in {**request.query_params, **changes}.items() if value}
         return f"?{urlencode(query)}"
 
-    return HTMLResponse(_environment.get_template(template).render(with_query=with_query, **values), status)
+    actor = getattr(request.state, "actor", None)
+    may_act = actor is not None and actor.role in ("reviewer", "administrator")
+    page = _environment.get_template(template).render(with_query=with_query, actor=actor, may_act=may_act, **values)
+    return HTMLResponse(page, status)

@@ -93,7 +93,7 @@ const SHORTCUTS = {
 
 document.addEventListener("keydown", (event) => {
   if (event.key === "Escape") document.activeElement.blur();
-  if (event.ctrlKey || event.metaKey || event.altKey || event.target.matches("input, select")) return;
+  if (event.ctrlKey || event.metaKey || event.altKey || event.target.matches("input, select, textarea")) return;
   const tab = all("[data-key]").find((link) => link.dataset.key === event.key);
   const action = tab ? () => tab.click() : SHORTCUTS[event.key];
   if (!action) return;

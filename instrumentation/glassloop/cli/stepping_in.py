@@ -1,0 +1,100 @@
+"""Commands for a person who supervises running agents."""
+
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from glassloop.cli.errors import CommandError
+from glassloop.cli.lazy import api, print_table, say
+from glassloop.cli.options import AsJson, Limit, Reason, RunReference
+from glassloop.core import display, jsonio
+
+app = typer.Typer()
+
+ApprovalReference = Annotated[str, Argument(metavar="ID", help="From `glassloop approvals`, or a prefix of it.")]
+
+
+@app.command()
+def live(limit: Limit = 20, as_json: AsJson = False) -> None:
+    """List running agents, and what each is doing."""
+
+    def row(item: Any) -> tuple[object, ...]:
+        run, state = item["run"], item["state"]
+        doing = item["paused"] or state["step"] or run["activity"]
+        return run["id"], doing, display.dollars(run["cost"]), " ".join(run["findings"]), state["goal"] or run["input"]
+
+    print_table(api().get("live", limit=limit), as_json, "run, now, cost, findings, goal", row)
+
+
+def _intervene(reference: str, action: str, **fields: Any) -> None:
+    run_id = api().send("POST", "runs", reference, "control", body={"action": action, **fields}).json()["run_id"]
+    say(f"{action} sent to run {run_id}; it takes effect at the next model or tool call")
+
+
+@app.command()
+def pause(reference: RunReference, reason: Reason = "") -> None:
+    """Hold a run at its next model or tool call."""
+    _intervene(reference, "pause", text=reason)
+
+
+@app.command()
+def resume(reference: RunReference, reason: Reason = "") -> None:
+    """Let a paused run go on."""
+    _intervene(reference, "resume", text=reason)
+
+
+@app.command()
+def stop(reference: RunReference, reason: Reason = "") -> None:
+    """End a run at its next model or tool call."""
+    _intervene(reference, "stop", text=reason)
+
+
+@app.command()
+def note(reference: RunReference, text: str) -> None:
+    """Tell a run's model something."""
+    _intervene(reference, "note", text=text)
+
+
+@app.command()
+def plan(
+    reference: RunReference, steps: Annotated[list[str], Argument(metavar="STEP...")], reason: Reason = ""
+) -> None:
+    """Replace a run's plan."""
+    _intervene(reference, "plan", steps=steps, text=reason)
+
+
+@app.command()
+def approvals(as_json: AsJson = False) -> None:
+    """List the tool calls that wait for a person."""
+
+    def row(item: Any) -> tuple[object, ...]:
+        asked = item["request"]
+        return item["id"], item["run_id"][:8], item["tool"], asked["reason"][:60], asked["arguments"]
+
+    print_table(api().get("approvals"), as_json, "id, run, tool, the model's reason, arguments", row)
+
+
+@app.command()
+def approve(
+    reference: ApprovalReference,
+    changes: Annotated[list[str] | None, Option("--set", metavar="NAME=VALUE", help="Change an argument.")] = None,
+    reason: Reason = "",
+) -> None:
+    """Let a tool call run, with other arguments if you like."""
+    server, arguments = api(), None
+    if changes and (asked := server.get("approvals", reference).json()["request"]):
+        arguments = jsonio.obj(jsonio.loads_or_text(asked["arguments"]))
+        for name, has_value, value in (change.partition("=") for change in changes):
+            if not has_value or name not in {*arguments, *jsonio.obj(jsonio.obj(asked["schema"]).get("properties"))}:
+                raise CommandError(f"--set takes NAME=VALUE, and {name!r} is not one of the tool's arguments", 2)
+            arguments[name] = value if isinstance(arguments.get(name), str) else jsonio.loads_or_text(value)
+    server.send("POST", "approvals", reference, body={"decision": "approve", "arguments": arguments, "reason": reason})
+    say("approved")
+
+
+@app.command()
+def reject(reference: ApprovalReference, reason: Annotated[str, Option(help="The model is told this.")] = "") -> None:
+    """Keep a tool call from running."""
+    api().send("POST", "approvals", reference, body={"decision": "reject", "reason": reason})
+    say("rejected")

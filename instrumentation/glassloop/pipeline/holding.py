@@ -1,0 +1,153 @@
+"""Keep a reply from the agent until its tool calls may run. The pipeline holds the lock."""
+
+import time
+from dataclasses import dataclass, field
+
+from glassloop.core import jsonio
+from glassloop.core.calls import Reply
+from glassloop.core.messages import Reasoning, ToolCall, ToolResult
+from glassloop.core.verdicts import FOR_PERSON, Answer
+from glassloop.dialects import CHAT_DIALECTS, streams
+from glassloop.pipeline.admission import Approach
+from glassloop.pipeline.exchange import Exchange, HttpResponse, Result
+from glassloop.policies import steering
+from glassloop.policies.approvals import Approval
+from glassloop.policies.control import Control
+from glassloop.policies.governor import Governor
+from glassloop.policies.orders import Order
+from glassloop.runs.state import Refused, Step
+from glassloop.runs.tracker import Tracker
+
+_MOST_REFUSALS = 3
+_NOT_RUN = "Not run, because another call of the same reply was rejected. Ask for it again if it is still needed."
+
+UNCHECKED = steering.refusal(
+    Order("stop", "control.approvals", "A reply may ask for a tool that needs approval, and could not be checked.")
+)
+
+
+@dataclass(eq=False, slots=True)
+class HeldReply:
+    answer: Answer
+    reply: Reply
+    step: Step
+    # By the place of the call in the reply.
+    approvals: dict[int, Approval] = field(default_factory=dict)
+
+
+class Holding:
+    def __init__(self, tracker: Tracker, control: Control, governor: Governor) -> None:
+        self._tracker = tracker
+        self._control = control
+        self._governor = governor
+
+    def hold(self, approach: Approach, answer: Answer, result: Result) -> None:
+        """Sets the verdict. While that is to wait, `advance` or `drop` it."""
+        approvals, reply, step = self._control.approvals, result.reply, approach.placement.step
+        calls = [call for choice in reply.choices for call in choice.tool_calls] if reply else []
+        rules = {index: rule for index, call in enumerate(calls) if (rule := approvals.rule_for(call))}
+        if reply is None or step is None or not step.tools or len(calls) > len(step.tools):
+            is_doubtful = rules or (reply is None and approvals.name_any(approach.context.offered_tools()))
+            approach.verdict = UNCHECKED if is_doubtful else answer
+            return
+        run, offered, said = step.run, approach.context.offered_tools(), reply.choices[0]
+        held = approach.held = HeldReply(answer, reply, step)
+        run.holders += 1
+        reason = said.text or "".join(part.text for part in said.parts if isinstance(part, Reasoning))
+        for index, rule in rules.items() if not run.stop_reason else ():
+            schema = offered[calls[index].name].parameters if calls[index].name in offered else None
+            held.approvals[index] = approvals.ask(run, calls[index], rule, schema, reason, approach.context)
+            run.activity, run.report_at = f"waiting for a person: approval of {step.tools[index].name}", 0.0
+        self.advance(approach, held)
+
+    def advance(self, approach: Approach, held: HeldReply) -> None:
+        """After a rejection it leaves the approach as a new request, with `held` unset and the verdict to wait."""
+        run, step = held.step.run, held.step
+        decided = [self._control.approvals.is_decided(approval) for approval in held.approvals.values()]
+        rejected = {
+            i: a.decision.reason for i, a in held.approvals.items() if a.decision and not a.decision.is_approved
+        }
+        if not (run.stop_reason or rejected) and (not all(decided) or self._control.holds(run)):
+            approach.verdict, approach.has_waited = FOR_PERSON, True
+            return
+        if run.stop_reason:
+            approach.verdict = steering.refusal(self._governor.stop_for_person(run, approach.context, time.time_ns()))
+            run.closes_at = 0.0
+        elif rejected:
+            self._reject(approach, held, rejected)
+        else:
+            approach.verdict = self._approved(approach, held)
+            # The wait is not the tools' time.
+            step.replied_at = time.time_ns() if approach.has_waited else step.replied_at
+            run.activity, run.report_at = f"running {', '.join(tool.name for tool in step.tools[:5])}", 0.0
+        self._release(approach, held)
+
+    def drop(self, approach: Approach, held: HeldReply) -> None:
+        """The agent waits no longer."""
+        held.step.run.ending, held.step.run.closes_at = "cancelled", 0.0
+        self._release(approach, held)
+
+    def _release(self, approach: Approach, held: HeldReply) -> None:
+        approach.held = None
+        for approval in held.approvals.values():
+            self._control.approvals.withdraw(approval)
+        self._tracker.runs.let_go(held.step.run)
+
+    def _approved(self, approach: Approach, held: HeldReply) -> Answer:
+        answer, decisions = held.answer, {index: approval.decision for index, approval in held.approvals.items()}
+        edits = {index: found.arguments for index, found in decisions.items() if found and found.arguments is not None}
+        if edits:
+            answer, reply = _edited(approach, held, edits)
+            self._tracker.amend(held.step, approach.context, reply)
+        for index in held.approvals:
+            held.step.tools[index].approved = held.step.tools[index].arguments
+        return answer
+
+    def _reject(self, approach: Approach, held: HeldReply, reasons: dict[int, str]) -> None:
+        calls, request = held.reply.choices[0].tool_calls, approach.context.request
+        results = tuple((call, _told(reasons.get(index))) for index, call in enumerate(calls))
+        self._tracker.refuse(held.step, [ToolResult(call.id, text, True) for call, text in results])
+        refusals = sum(isinstance(addition, Refused) for addition in approach.additions)
+        can_ask_again = not approach.http.is_signed and steering.has_room(approach.context)
+        if can_ask_again and refusals < _MOST_REFUSALS and all(call.kind == "function" for call in calls):
+            approach.additions.append(Refused(request.dialect, jsonio.dumps(held.reply.body), results))
+            approach.placement, approach.exchange = (
+                self._tracker.follow_up(approach.placement),
+                Exchange(time.time_ns()),
+            )
+            approach.verdict, approach.is_examined, approach.wants_lease_since = FOR_PERSON, False, None
+            return
+        # The agent keeps this in its history, so the model reads it at the next call.
+        text = " ".join(f"The call to {calls[index].name} was rejected. {reason}" for index, reason in reasons.items())
+        order = Order("fallback", "control.approvals", "")
+        approach.verdict = steering.fallback(request, approach.http.endpoint.path, order, steering.marked(text.strip()))
+
+
+def _told(reason: str | None) -> str:
+    message = _NOT_RUN if reason is None else f"This call was rejected, and did not run. {reason}".strip()
+    return jsonio.as_text({"error": {"type": "rejected", "message": message}})
+
+
+def _edited(approach: Approach, held: HeldReply, edits: dict[int, jsonio.Object]) -> tuple[Answer, Reply]:
+    """Read back, so that the agent can only get the arguments that were approved."""
+    answer, dialect = held.answer, CHAT_DIALECTS[approach.context.request.dialect]
+    content_type = answer.headers.get("content-type", "")
+    events = streams.split_stream(content_type, answer.body) if approach.exchange.is_stream else None
+    if events is None:
+        body = jsonio.loads(answer.body)
+        for index, arguments in edits.items():
+            dialect.edit_call(body, index, arguments)
+        raw = jsonio.dumps(body)
+    else:
+        raw = streams.encode_like(content_type, dialect.edit_stream(events, edits))
+    again = Exchange(0, response=HttpResponse(answer.status, content_type), chunks=[raw], read_to_end=True)
+    again.call = approach.exchange.call
+    reply, before = again.result().reply, held.reply.choices[0].tool_calls
+    wanted = [(call.name, edits.get(index, _arguments(call))) for index, call in enumerate(before)]
+    if reply is None or [(call.name, _arguments(call)) for call in reply.choices[0].tool_calls] != wanted:
+        raise ValueError("the edited reply does not read back as it should")
+    return Answer(answer.status, answer.headers, raw), reply
+
+
+def _arguments(call: ToolCall) -> object:
+    return jsonio.loads_or_text(call.arguments) or {}

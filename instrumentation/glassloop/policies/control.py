@@ -1,0 +1,138 @@
+"""What people tell a process to do, and what it has to tell them. The pipeline holds the lock."""
+
+import time
+from collections.abc import Callable
+from fnmatch import fnmatchcase
+
+from glassloop.core.control import Command, Ending, Happening, News, Report
+from glassloop.core.control_settings import ControlSettings
+from glassloop.core.faults import lose
+from glassloop.core.ids import new_id
+from glassloop.core.redaction import Redactor
+from glassloop.policies.approvals import Approval, Approvals
+from glassloop.runs.events import Event, RunEnded, ToolEnded
+from glassloop.runs.lifecycle import OpenRuns
+from glassloop.runs.state import Pause, Run
+from glassloop.runs.work import WorkRecorder
+
+_MOST_HAPPENINGS = 5000
+_MOST_REQUESTS = 20
+
+
+class Control:
+    def __init__(
+        self, settings: ControlSettings, redactor: Redactor | None, runs: OpenRuns, work: WorkRecorder
+    ) -> None:
+        self.settings = settings
+        self.is_on = settings.is_on
+        # Called when the server should hear from us at once.
+        self.on_news: Callable[[], None] = lambda: None
+        rules = settings.approvals if self.is_on else ()
+        self.approvals = Approvals(rules, redactor, lambda: self.on_news(), self._approval_ended)
+        self._runs = runs
+        self._work = work
+        self._happenings: list[Happening] = []
+
+    def tell(self, run: Run, what: Ending | News, detail: str = "", approval_id: str = "") -> None:
+        if len(self._happenings) >= _MOST_HAPPENINGS:
+            lose("control_unreported", "the server is away, so some entries for its audit log are lost")
+            return
+        self._happenings.append(Happening(new_id(), run.identity.id, what, detail[:1000], approval_id))
+        self.on_news()
+
+    def _approval_ended(self, approval: Approval, ending: Ending) -> None:
+        run, decision = approval.run, approval.decision
+        assert decision is not None
+        outcome = "rejected" if not decision.is_approved else "edited" if decision.arguments is not None else "approved"
+        said = {"by": decision.actor, "reason": decision.reason, "arguments": decision.arguments}
+        outcome = ending if ending in ("withdrawn", "unanswered") else outcome
+        self._work.record_wait(run, f"approval of {approval.request.tool}", approval.start, outcome, said)
+        self.tell(run, ending, approval.request.tool, approval.request.id)
+        if self.settings.pin.approvals:
+            run.pin_reason = "it asked for approval"
+
+    def receive(self, command: Command) -> None:
+        if command.approval_id:
+            self.approvals.receive(command)
+        elif run := self._runs.find(command.run_id):
+            self._carry_out(run, command)
+        elif command.action == "note":
+            self._happenings.append(Happening(new_id(), command.run_id, "note undelivered", "the run had ended"))
+
+    def _carry_out(self, run: Run, command: Command) -> None:
+        match command.action:
+            case "pause":
+                run.pause = run.pause or Pause(f"paused by {command.actor}")
+            case "resume":
+                self._end_pause(run, "resumed", command.actor)
+            case "stop":
+                run.stop_reason = f"{command.actor} has stopped it. {command.text}".strip()
+                self._end_pause(run, "stopped", command.actor)
+            case "note":
+                run.conversation.notes += (f"A note from the person who supervises this work: {command.text}",)
+            case "plan" if not self._work.revise_plan(run, command.steps, f"edited by {command.actor}"):
+                steps = "".join(f"\n{number}. {step}" for number, step in enumerate(command.steps, 1))
+                run.conversation.notes += (f"The person who supervises this work has set this plan. Follow it:{steps}",)
+        self.on_news()
+
+    def holds(self, run: Run) -> bool:
+        """True while the run is paused. A pause's deadline counts from when it first holds something."""
+        if run.pause is None:
+            return False
+        pause = run.pause
+        if pause.start is None:
+            pause.start, pause.held_at = time.time_ns(), time.monotonic()
+            run.activity, run.report_at = f"waiting for a person: {pause.reason}", 0.0
+        if time.monotonic() - pause.held_at < self.settings.pause_seconds:
+            return True
+        if self.settings.pause_default == "stop":
+            run.stop_reason = f"It was {pause.reason}, and nobody resumed it in {self.settings.pause_seconds:g} s."
+        self._end_pause(run, "expired", "")
+        self.tell(run, "pause expired", self.settings.pause_default)
+        return False
+
+    def _end_pause(self, run: Run, outcome: str, actor: str) -> None:
+        pause, run.pause = run.pause, None
+        if pause and pause.start:
+            self._work.record_wait(run, pause.reason, pause.start, outcome, {"by": actor})
+
+    def observe(self, run: Run, event: Event) -> None:
+        """After the detectors have seen the event."""
+        rules, pin = self.settings.hand_over, self.settings.pin
+        kinds = {problem: finding.kind for problem, finding in run.trail.findings.items()}
+        if isinstance(event, RunEnded):
+            self._end_pause(run, "withdrawn", "")
+            flagged = [f"it has the finding {kind}" for kind in kinds.values() if {kind, "any"} & set(pin.findings)]
+            tagged = [f"it has the tag {tag}" for tag in run.identity.tags if tag in pin.tags]
+            if reason := next(filter(None, (run.pin_reason, *flagged, *tagged)), ""):
+                self.tell(run, "pin", reason)
+            return
+        causes = {key: f"the finding {kind}" for key, kind in kinds.items() if {kind, "any"} & set(rules.findings)}
+        if isinstance(event, ToolEnded):
+            if any(fnmatchcase(event.name, pattern) for pattern in pin.tools):
+                run.pin_reason = f"it called {event.name}"
+            uses = run.trail.setbacks.get(event.name, [])
+            if event.error and 0 < rules.same_error <= len(uses):
+                causes[uses[0].span_id] = f"the same error from {event.name}, {len(uses)} times"
+        new = [cause for key, cause in causes.items() if key not in run.handed_over_for]
+        run.handed_over_for |= causes.keys()
+        if new and run.pause is None:
+            run.pause = Pause(f"paused for {new[0]}")
+            self.tell(run, "hand over", new[0])
+
+    def report(self, holder: str, service: str) -> Report:
+        return Report(
+            holder=holder,
+            service=service,
+            runs={run.identity.id: run.pause.reason if run.pause else "" for run in self._runs},
+            requests=self.approvals.unfiled()[:_MOST_REQUESTS],
+            overdue=self.approvals.overdue(),
+            happenings=list(self._happenings),
+            idle_rules=self.approvals.idle_rules(),
+        )
+
+    def reported(self, report: Report) -> None:
+        del self._happenings[: len(report.happenings)]
+        self.approvals.mark_filed(report.requests)
+        if self.approvals.unfiled():
+            self.on_news()

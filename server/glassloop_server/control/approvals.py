@@ -1,0 +1,169 @@
+"""Tool calls that wait for a person, and the one decision that each gets."""
+
+import time
+from datetime import UTC, datetime
+from sqlite3 import Connection, Row
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from glassloop.core import jsonio
+from glassloop.core.control import ApprovalRequest, Command, Happening, Report
+from glassloop.core.ids import new_id
+from glassloop.core.schemas import first_violation
+from glassloop_server.control import audit
+from glassloop_server.control.database import Database, Refused
+from glassloop_server.control.mail import Mail
+from glassloop_server.control.tokens import LOCAL, Actor
+from glassloop_server.reading.lookup import NotFound
+
+# By then its agent has given up, or is gone.
+_LAPSE_SECONDS = 10.0
+_PROMPT_SECONDS = 5.0
+
+
+class Approval(Struct):
+    id: str
+    run_id: str
+    service: str
+    tool: str
+    status: str
+    decided_by: str
+    asked_at: datetime
+    deadline: datetime
+    # None once it is decided.
+    request: ApprovalRequest | None
+
+
+class Ruling(Struct, frozen=True, forbid_unknown_fields=True):
+    decision: Literal["approve", "reject"]
+    reason: Annotated[str, Meta(max_length=4000)] = ""
+    # All of them, to run the tool with others than those that were asked for.
+    arguments: dict[str, Any] | None = None
+
+
+class Approvals:
+    def __init__(self, database: Database, mail: Mail) -> None:
+        self._database = database
+        self._mail = mail
+        self._open_since = time.time()
+
+    def waiting(self, run_id: str = "") -> list[Approval]:
+        query = (
+            "SELECT * FROM approvals WHERE status = 'waiting' AND deadline > ? AND ? IN (run_id, '') ORDER BY asked_at"
+        )
+        with self._database.transaction() as sql:
+            return [_approval(row) for row in sql.execute(query, (time.time(), run_id))]
+
+    def find(self, reference: str) -> Approval:
+        with self._database.transaction() as sql:
+            return _approval(_row(sql, reference))
+
+    def decide(self, actor: Actor, reference: str, ruling: Ruling) -> Approval:
+        with self._database.transaction() as sql:
+            row = _row(sql, reference)
+            approval = _approval(row)
+            if approval.request is None:
+                by = f" by {approval.decided_by}" if approval.decided_by else ""
+                raise Refused(f"This request is no longer open: it was {approval.status}{by}.")
+            if time.time() >= row["deadline"]:
+                raise Refused("This request is past its deadline.")
+            if actor != LOCAL and actor.name == row["asked_by"]:
+                raise Refused("The token that asked for an approval cannot decide it.")
+            self._settle(sql, row, actor.name, ruling, _checked_edit(approval.request, ruling))
+            return _approval(_row(sql, row["id"]))
+
+    def _settle(self, sql: Connection, row: Row, actor: str, ruling: Ruling, edited: jsonio.Object | None) -> None:
+        request = msgspec.json.decode(row["request"], type=ApprovalRequest)
+        _close(sql, row["id"], "approved" if ruling.decision == "approve" else "rejected", actor)
+        before = jsonio.loads_or_text(request.arguments)
+        values = {"approval": row["id"], "before": before, "after": edited, "reason": ruling.reason}
+        audit.append(sql, actor, ruling.decision, row["run_id"], row["tool"], **values)
+        command = Command(
+            id=new_id(),
+            run_id=row["run_id"],
+            action=ruling.decision,
+            actor=actor,
+            text=ruling.reason,
+            approval_id=row["id"],
+            arguments=None if edited is None else jsonio.as_text(edited),
+        )
+        self._mail.post(sql, row["holder"], command)
+
+    def file(self, sql: Connection, actor: Actor, report: Report) -> None:
+        for request in report.requests:
+            asked_at = time.time() - request.waited_seconds
+            row = (request.id, request.run_id, report.holder, actor.name, report.service, request.tool)
+            times = (asked_at, asked_at + request.deadline_seconds)
+            query = "INSERT OR IGNORE INTO approvals VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, 'waiting', '')"
+            if sql.execute(query, (*row, msgspec.json.encode(request).decode(), *times)).rowcount:
+                arguments = jsonio.loads_or_text(request.arguments)
+                values = {
+                    "approval": request.id,
+                    "rule": request.rule,
+                    "arguments": arguments,
+                    "reason": request.reason,
+                }
+                audit.append(sql, actor.name, "ask for approval", request.run_id, request.tool, **values)
+        for approval_id in report.overdue:
+            query = "SELECT * FROM approvals WHERE id = ? AND holder = ? AND status = 'waiting'"
+            if overdue := sql.execute(query, (approval_id, report.holder)).fetchone():
+                self._settle(sql, overdue, audit.SERVER, self._default(overdue), None)
+
+    def _default(self, row: Row) -> Ruling:
+        """Silence is consent only if a reviewer could have answered all along."""
+        request = msgspec.json.decode(row["request"], type=ApprovalRequest)
+        was_seen = request.waited_seconds < min(_PROMPT_SECONDS, request.deadline_seconds / 2)
+        was_open = row["asked_at"] >= self._open_since and time.time() >= row["deadline"] - 1
+        decision = request.default if was_seen and was_open else "reject"
+        return Ruling(decision, f"Nobody answered within {request.deadline_seconds:g} s.")
+
+    def note_ending(self, sql: Connection, holder: str, happening: Happening) -> None:
+        query = "SELECT 1 FROM approvals WHERE id = ? AND holder = ? AND status = 'waiting'"
+        if sql.execute(query, (happening.approval_id, holder)).fetchone():
+            _close(sql, happening.approval_id, happening.what)
+
+    def close_lapsed(self, sql: Connection) -> None:
+        query = "SELECT * FROM approvals WHERE status = 'waiting' AND deadline < ?"
+        for row in sql.execute(query, (time.time() - _LAPSE_SECONDS,)).fetchall():
+            _close(sql, row["id"], "unanswered")
+            audit.append(sql, audit.SERVER, "approval lapsed", row["run_id"], row["tool"], approval=row["id"])
+
+
+def _close(sql: Connection, approval_id: str, status: str, actor: str = "") -> None:
+    sql.execute(
+        "UPDATE approvals SET status = ?, decided_by = ?, request = '' WHERE id = ?", (status, actor, approval_id)
+    )
+
+
+def _row(sql: Connection, reference: str) -> Row:
+    prefix = reference.strip().lower()
+    rows: list[Row] = sql.execute(
+        "SELECT * FROM approvals WHERE id BETWEEN ? AND ? LIMIT 2", (prefix, f"{prefix}g")
+    ).fetchall()
+    if len(rows) != 1:
+        raise NotFound(f"{'More than one' if rows else 'No'} request for approval starts with {reference!r}.")
+    return rows[0]
+
+
+def _approval(row: Row) -> Approval:
+    return Approval(
+        **{name: row[name] for name in ("id", "run_id", "service", "tool", "status", "decided_by")},
+        asked_at=datetime.fromtimestamp(row["asked_at"], UTC),
+        deadline=datetime.fromtimestamp(row["deadline"], UTC),
+        request=msgspec.json.decode(row["request"], type=ApprovalRequest) if row["request"] else None,
+    )
+
+
+def _checked_edit(request: ApprovalRequest, ruling: Ruling) -> jsonio.Object | None:
+    edited = ruling.arguments
+    if ruling.decision == "reject" or edited is None:
+        return None
+    if jsonio.canonical(edited) == jsonio.canonical(jsonio.loads_or_text(request.arguments)):
+        return None
+    if request.schema is None:
+        raise Refused("These arguments cannot be edited: content is off, or they are not a JSON object.")
+    if violation := first_violation(edited, request.schema):
+        raise Refused(f"The arguments break the tool's schema: {violation[0] or 'the whole'} {violation[1]}.")
+    return edited

@@ -1,0 +1,127 @@
+"""Who did what, when and why. An entry commits in the same transaction as what it records."""
+
+import hashlib
+import json
+import secrets
+from collections.abc import Collection, Iterator
+from datetime import UTC, datetime
+from sqlite3 import Connection, Row
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+
+from glassloop.core.ids import new_id
+from glassloop_server.control.database import Database
+
+SERVER = "glassloop"
+_CHAINED = ("number", "id", "time", "actor", "action", "run_id", "subject", "digests")
+
+
+class Entry(Struct):
+    number: int
+    time: datetime
+    actor: str
+    action: str
+    run_id: str
+    subject: str
+    values: dict[str, Any]
+    erased: list[str]
+    hash: str
+
+
+class AuditFilter(Struct, frozen=True):
+    run: str = ""
+    limit: Annotated[int, Meta(ge=1, le=100_000)] = 100
+    page: Annotated[int, Meta(ge=1, le=1_000_000)] = 1
+
+
+class Verification(Struct):
+    entries: int
+    # The newest hash. Kept somewhere else, it shows later that the log was not cut short or written anew.
+    head: str
+    problems: list[str]
+
+
+def append(
+    sql: Connection, actor: str, action: str, run_id: str = "", subject: str = "", *, entry_id: str = "", **values: Any
+) -> bool:
+    """False if an entry with this id is there already. Values that are None or an empty text are left out."""
+    if entry_id and sql.execute("SELECT 1 FROM audit WHERE id = ?", (entry_id,)).fetchone():
+        return False
+    last = sql.execute("SELECT number, hash FROM audit ORDER BY number DESC LIMIT 1").fetchone()
+    number = last["number"] + 1 if last else 1
+    salted = [(k, secrets.token_hex(16), json.dumps(v)) for k, v in values.items() if v is not None and v != ""]
+    digests = json.dumps({name: _digest(salt, value) for name, salt, value in salted})
+    row = (number, entry_id or new_id(16), datetime.now(UTC).isoformat(), actor, action, run_id, subject, digests)
+    sql.execute(
+        "INSERT INTO audit VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", (*row, _digest(last["hash"] if last else "", *row))
+    )
+    sql.executemany("INSERT INTO audit_values VALUES (?, ?, ?, ?)", [(number, *item) for item in salted])
+    return True
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
+
+
+def _values(sql: Connection, row: Row) -> list[Row]:
+    return sql.execute("SELECT * FROM audit_values WHERE number = ?", (row["number"],)).fetchall()
+
+
+def entries(database: Database, wanted: AuditFilter) -> list[Entry]:
+    """Newest first."""
+    where, chosen = ("WHERE run_id = ?", [wanted.run]) if wanted.run else ("", [])
+    with database.transaction() as sql:
+        page = (*chosen, wanted.limit, (wanted.page - 1) * wanted.limit)
+        rows = sql.execute(f"SELECT * FROM audit {where} ORDER BY number DESC LIMIT ? OFFSET ?", page).fetchall()
+        return [_entry(row, {item["name"]: json.loads(item["value"]) for item in _values(sql, row)}) for row in rows]
+
+
+def _entry(row: Row, values: dict[str, Any]) -> Entry:
+    names = list(json.loads(row["digests"]))
+    return Entry(
+        **{name: row[name] for name in ("number", "actor", "action", "run_id", "subject", "hash")},
+        time=datetime.fromisoformat(row["time"]),
+        values={name: values[name] for name in names if name in values},
+        erased=[name for name in names if name not in values],
+    )
+
+
+def erase(database: Database, actor: str, run_ids: Collection[str], reason: str = "") -> int:
+    """Remove the values of these runs' entries, and return how many there were."""
+    total = 0
+    with database.transaction() as sql:
+        for run_id in run_ids:
+            of_run = "SELECT number FROM audit WHERE run_id = ? AND action != 'erase values'"
+            if count := sql.execute(f"DELETE FROM audit_values WHERE number IN ({of_run})", (run_id,)).rowcount:
+                append(sql, actor, "erase values", run_id, reason=reason)
+                total += count
+    database.forget_deleted()
+    return total
+
+
+def verify(database: Database, expected: str = "") -> Verification:
+    with database.transaction() as sql:
+        count, head = sql.execute("SELECT count(), (SELECT hash FROM audit ORDER BY number DESC) FROM audit").fetchone()
+        problems = list(_problems(sql))
+        if expected and not sql.execute("SELECT 1 FROM audit WHERE hash = ?", (expected,)).fetchone():
+            problems.append("No entry has the expected hash: the log was cut short, or written anew.")
+    return Verification(count, head or "", problems)
+
+
+def _problems(sql: Connection) -> Iterator[str]:
+    erasures = dict(
+        sql.execute("SELECT run_id, max(number) FROM audit WHERE action = 'erase values' GROUP BY run_id").fetchall()
+    )
+    previous = ""
+    for row in sql.execute("SELECT * FROM audit ORDER BY number"):
+        if _digest(previous, *(row[name] for name in _CHAINED)) != row["hash"]:
+            yield f"Entry {row['number']} was changed, or the one before it was removed."
+        else:
+            digests = json.loads(row["digests"])
+            kept = {item["name"]: _digest(item["salt"], item["value"]) for item in _values(sql, row)}
+            if not kept.items() <= digests.items():
+                yield f"A value of entry {row['number']} was changed."
+            elif kept != digests and erasures.get(row["run_id"], 0) <= row["number"]:
+                yield f"A value of entry {row['number']} is gone, and no erasure is recorded."
+        previous = row["hash"]

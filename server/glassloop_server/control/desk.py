@@ -1,0 +1,107 @@
+"""The runs that a person can step into, as their processes report them."""
+
+import time
+from dataclasses import dataclass
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from glassloop.core.control import Command, Report, RunAction
+from glassloop.core.ids import new_id
+from glassloop_server.control import audit, pins
+from glassloop_server.control.approvals import Approvals
+from glassloop_server.control.database import Database, Refused
+from glassloop_server.control.mail import Mail
+from glassloop_server.control.tokens import Actor
+
+# Processes report every three seconds.
+_SILENCE_SECONDS = 15.0
+
+
+class Intervention(Struct, frozen=True, forbid_unknown_fields=True):
+    action: RunAction
+    # A note's text, or else the reason.
+    text: Annotated[str, Meta(max_length=4000)] = ""
+    steps: Annotated[list[Annotated[str, Meta(max_length=1000)]], Meta(max_length=100)] = []
+
+    def __post_init__(self) -> None:
+        if self.action == "note" and not self.text.strip():
+            raise ValueError("A note needs a text.")
+        if self.action == "plan" and not any(map(str.strip, self.steps)):
+            raise ValueError("A plan needs at least one step.")
+
+
+@dataclass(frozen=True)
+class _Process:
+    report: Report
+    first_heard: float
+    heard: float
+
+
+class Desk:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self.mail = Mail(database)
+        self.approvals = Approvals(database, self.mail)
+        self._processes: dict[str, _Process] = {}
+
+    def hear(self, actor: Actor, report: Report) -> None:
+        now, known = time.monotonic(), self._processes.get(report.holder)
+        self._processes[report.holder] = _Process(report, known.first_heard if known else now, now)
+        if not (report.requests or report.overdue or report.happenings):
+            return
+        with self._database.transaction() as sql:
+            self.approvals.file(sql, actor, report)
+            for item in report.happenings:
+                if item.what == "pin":
+                    pins.add(sql, actor.name, item.run_id, item.detail)
+                elif item.approval_id:
+                    self.approvals.note_ending(sql, report.holder, item)
+                    action = f"approval {item.what}".replace("approval carried", "decision carried")
+                    audit.append(
+                        sql, actor.name, action, item.run_id, item.detail, entry_id=item.id, approval=item.approval_id
+                    )
+                else:
+                    audit.append(sql, actor.name, item.what, item.run_id, entry_id=item.id, reason=item.detail)
+
+    def _reports(self) -> list[Report]:
+        """Oldest process first: a later one cannot take over its runs."""
+        heard = (item for item in list(self._processes.values()) if time.monotonic() - item.heard < _SILENCE_SECONDS)
+        return [item.report for item in sorted(heard, key=lambda item: item.first_heard)]
+
+    def runs(self) -> dict[str, str]:
+        """For each run that takes commands, why it is paused, if it is."""
+        return {run_id: pause for report in reversed(self._reports()) for run_id, pause in report.runs.items()}
+
+    def idle_rules(self) -> list[tuple[str, str]]:
+        """The service and the tool of each approval rule that has held nothing."""
+        return sorted({(report.service, rule) for report in self._reports() for rule in report.idle_rules})
+
+    def intervene(self, actor: Actor, run_id: str, wanted: Intervention, plan: list[str]) -> None:
+        report = next((report for report in self._reports() if run_id in report.runs), None)
+        if report is None:
+            raise Refused("This run takes no commands: it has ended, or its agent does not have control turned on.")
+        steps = [step.strip() for step in wanted.steps if step.strip()]
+        state = "paused" if report.runs[run_id] else "running"
+        before, after = {
+            "pause": (state, "paused"),
+            "resume": (state, "running"),
+            "stop": (state, "stopped"),
+            "note": (None, wanted.text),
+            "plan": (plan, steps),
+        }[wanted.action]
+        command = Command(
+            id=new_id(), run_id=run_id, action=wanted.action, actor=actor.name, text=wanted.text, steps=steps
+        )
+        with self._database.transaction() as sql:
+            reason = "" if wanted.action == "note" else wanted.text
+            audit.append(sql, actor.name, wanted.action, run_id, before=before, after=after, reason=reason)
+            self.mail.post(sql, report.holder, command)
+
+    def tidy(self) -> None:
+        for holder, process in list(self._processes.items()):
+            if time.monotonic() - process.heard > _SILENCE_SECONDS:
+                self._processes.pop(holder, None)
+        with self._database.transaction() as sql:
+            self.approvals.close_lapsed(sql)
+            self.mail.drop_stale(sql)

@@ -1,0 +1,54 @@
+"""Commands on their way to agents' processes. They are stored first, so a restart loses none."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from sqlite3 import Connection
+
+import msgspec
+
+from glassloop.core.control import Command, InboxRequest
+from glassloop_server.control.database import Database
+
+# Shorter than the time that the server gives its requests when it stops.
+_LONGEST_WAIT_SECONDS = 4.0
+_KEPT_SECONDS = 86_400
+
+
+class Mail:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._bells: dict[str, Callable[[], object]] = {}
+
+    def post(self, sql: Connection, holder: str, command: Command) -> None:
+        row = (command.id, holder, command.run_id, msgspec.json.encode(command).decode(), time.time())
+        sql.execute("INSERT INTO commands VALUES (?, ?, ?, ?, ?)", row)
+        # Whoever wakes has to wait for this transaction.
+        if ring := self._bells.get(holder):
+            ring()
+
+    async def collect(self, request: InboxRequest) -> list[Command]:
+        """Waits a few seconds if there is none."""
+        bell = asyncio.Event()
+        self._bells[request.holder] = partial(asyncio.get_running_loop().call_soon_threadsafe, bell.set)
+        try:
+            if commands := await asyncio.to_thread(self._read, request):
+                return commands
+            with suppress(TimeoutError):
+                await asyncio.wait_for(bell.wait(), _LONGEST_WAIT_SECONDS)
+                return await asyncio.to_thread(self._read, request)
+            return []
+        finally:
+            self._bells.pop(request.holder, None)
+
+    def _read(self, request: InboxRequest) -> list[Command]:
+        with self._database.transaction() as sql:
+            received = [(command_id, request.holder) for command_id in request.received]
+            sql.executemany("DELETE FROM commands WHERE id = ? AND holder = ?", received)
+            rows = sql.execute("SELECT command FROM commands WHERE holder = ? ORDER BY rowid", (request.holder,))
+            return [msgspec.json.decode(row["command"], type=Command) for row in rows]
+
+    def drop_stale(self, sql: Connection) -> None:
+        sql.execute("DELETE FROM commands WHERE sent_at < ?", (time.time() - _KEPT_SECONDS,))

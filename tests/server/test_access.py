@@ -1,0 +1,197 @@
+"""Tokens, roles, and the audit log."""
+
+import re
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+
+import pytest
+
+from glassloop_server.control import audit
+from glassloop_server.control.database import Database
+from glassloop_server.web import app
+from tests.support.explicit import planned_run
+from tests.support.processes import Machine, Server
+from tests.support.watch import Watch, chat, play_tools, user
+from tests.support.wire import Turn
+
+ROLES = ("agent", "viewer", "reviewer", "administrator")
+OPEN = {"GET /api/health", "GET /runbook", "POST /login", "POST /logout"}
+FOR_AGENTS = {"POST /v1/{signal}", "POST /api/leases", "POST /api/reports", "POST /api/inbox"}
+FOR_ALL_ROLES = {"GET /api/settings"}
+FOR_REVIEWERS = {
+    *(
+        f"POST {prefix}/{path}"
+        for prefix in ("", "/api")
+        for path in ("runs/{reference}/control", "approvals/{reference}")
+    ),
+    "POST /runs/{reference}/pin",
+    "PUT /api/runs/{reference}/pin",
+}
+READ_BY_ADMINISTRATORS = {"GET /api/tokens"}
+
+
+def allowed(route):
+    """A route that is not listed is for viewers if it reads, and for administrators if it writes."""
+    if route in OPEN:
+        return {None, *ROLES}
+    if route in FOR_ALL_ROLES:
+        return set(ROLES)
+    if route in FOR_AGENTS or route in FOR_REVIEWERS:
+        return {"agent" if route in FOR_AGENTS else "reviewer", "administrator"}
+    return set(ROLES[1:]) if route.startswith("GET") and route not in READ_BY_ADMINISTRATORS else {"administrator"}
+
+
+def bearing(token):
+    return {"authorization": f"Bearer {token}"} if token else {}
+
+
+@pytest.fixture(scope="module")
+def closed(tmp_path_factory):
+    with Server(Machine(tmp_path_factory.mktemp("closed"))) as server:
+        create = ("token", "create")
+        assert "must be an administrator's" in server.machine.glassloop(*create, "a", "--role=agent", status=1).stderr
+        server.tokens = {}
+        for role in ROLES[::-1]:
+            server.tokens[role] = server.machine.glassloop(*create, f"the {role}", f"--role={role}").stdout.strip()
+            server.machine.environment["GLASSLOOP_TOKEN"] = server.tokens["administrator"]
+        yield server
+
+
+def test_every_route_with_every_role_and_with_none(closed):
+    paths = app.create_app(None).openapi()["paths"]
+    routes = {f"{method.upper()} {path}" for path, methods in paths.items() for method in methods}
+    assert routes > OPEN | FOR_AGENTS | FOR_ALL_ROLES | FOR_REVIEWERS | READ_BY_ADMINISTRATORS
+    for route in routes:
+        method, path = re.sub(r"\{\w+\}", "1", route.replace("{signal}", "logs")).split()
+        for role in (None, *ROLES):
+            token = closed.tokens.get(role)
+            body = {"content": f"token={closed.tokens['viewer']}"} if path == "/login" else {"json": {"wrong": 1}}
+            status = closed.http.request(method, path, headers=bearing(token), **body).status_code
+            closed.http.cookies.clear()
+            if role in allowed(route):
+                assert status < 500 and status not in (401, 403), (route, role, status)
+            else:
+                assert status == (403 if role else 401), (route, role, status)
+
+
+def test_tokens_are_stored_hashed_and_revoking_one_ends_its_sign_ins(closed):
+    token = closed.machine.glassloop("token", "create", "guest", "--role=viewer").stdout.strip()
+    response = closed.http.post("/login", data={"token": token, "next": "//elsewhere.invalid/\\x"})
+    assert response.headers["location"] == "/elsewhere.invalid/%5Cx"
+    assert closed.http.get("/").status_code == 200
+    stored = b"".join(path.read_bytes() for path in closed.machine.home.glob("control.db*"))
+    assert b"guest" in stored
+    assert not any(secret.encode() in stored for secret in (token, *closed.http.cookies.values()))
+
+    closed.machine.glassloop("token", "revoke", "guest")
+    assert closed.http.get("/").status_code == closed.http.get("/", headers=bearing(token)).status_code == 401
+    closed.http.cookies.clear()
+    assert "last administrator" in closed.machine.glassloop("token", "revoke", "the administrator", status=1).stderr
+
+
+def test_no_token_decides_its_own_request_and_no_other_site_acts(closed):
+    admin, reviewer = (bearing(closed.tokens[role]) for role in ("administrator", "reviewer"))
+    asked = {
+        "id": "ab" * 8,
+        "run_id": "cd" * 8,
+        "call": 1,
+        "tool": "pay",
+        "rule": "pay",
+        "arguments": "{}",
+        "reason": "",
+    }
+    asked |= {"context": [], "schema": {}, "waited_seconds": 0, "deadline_seconds": 600, "default": "reject"}
+    report = {"holder": "ef" * 8, "service": "s", "runs": {}, "overdue": [], "happenings": [], "idle_rules": []}
+    closed.http.post("/api/reports", json=report | {"requests": [asked]}, headers=admin).raise_for_status()
+
+    path, ruling = f"/approvals/{asked['id']}", {"decision": "approve"}
+    assert "cannot decide" in closed.http.post(f"/api{path}", json=ruling, headers=admin).json()["error"]
+    for origin in ("http://elsewhere.invalid", "null", "http://127.0.0.1:1"):
+        assert closed.http.post(path, data=ruling, headers=reviewer | {"origin": origin}).status_code == 403
+    assert closed.http.post(f"/api{path}", json=ruling, headers=reviewer).json()["decided_by"] == "the reviewer"
+
+
+def test_an_agent_sends_with_its_token(closed, model):
+    machine = Machine(closed.machine.directory / "elsewhere", model.url)
+    machine.directory.mkdir()
+    (machine.directory / "glassloop.toml").write_text("[export]\nexit_seconds = 20")
+    machine.environment |= {"GLASSLOOP_OTLP_ENDPOINT": closed.address.otlp, "GLASSLOOP_TOKEN": closed.tokens["agent"]}
+    machine.glassloop("run", *machine.agent())
+    assert [run["calls"] for run in closed.machine.json("runs")] == [2]
+
+
+def test_off_loopback_the_server_needs_tokens(machine):
+    command = [sys.executable, "-m", "glassloop_server", "--host=0.0.0.0", "--port=0", "--otlp-port=0"]
+    done = subprocess.run(command, env=machine.environment, capture_output=True, text=True, timeout=120)
+    assert (done.returncode, "needs tokens" in done.stderr) == (1, True)
+
+
+@pytest.fixture
+def log(tmp_path):
+    with closing(Database(tmp_path / "control.db")) as database:
+        with database.transaction() as sql:
+            for run in "abc":
+                audit.append(sql, "reviewer", "approve", run, before={"to": f"PRIVATE-{run}"}, after=0)
+        yield database
+
+
+@pytest.mark.parametrize(
+    ("tampering", "words"),
+    [
+        ("UPDATE audit SET actor = 'other' WHERE number = 2", "Entry 2 was changed"),
+        ("DELETE FROM audit WHERE number = 1", "before it was removed"),
+        ("DELETE FROM audit WHERE number = 3", "cut short"),
+        ("UPDATE audit_values SET value = '1' WHERE number = 2", "value of entry 2 was changed"),
+        ("DELETE FROM audit_values WHERE number = 2", "no erasure is recorded"),
+    ],
+)
+def test_tampering_shows(log, tmp_path, tampering, words):
+    head = audit.verify(log).head
+    assert audit.verify(log, head).problems == []
+    with closing(sqlite3.connect(tmp_path / "control.db")) as sql:
+        with pytest.raises(sqlite3.IntegrityError, match="append-only"):
+            sql.execute("DELETE FROM audit")
+        sql.executescript(f"DROP TRIGGER audit_is_not_changed; DROP TRIGGER audit_is_not_cut; {tampering}")
+    assert words in audit.verify(log, head).problems[0]
+
+
+def test_erasing_values_leaves_the_chain_valid_and_no_trace_on_disk(log, tmp_path):
+    assert audit.erase(log, "administrator", ["b"]) == 2
+    assert audit.verify(log).problems == []
+    assert audit.entries(log, audit.AuditFilter("b"))[-1].erased == ["before", "after"]
+    stored = b"".join(path.read_bytes() for path in tmp_path.glob("control.db*"))
+    assert (b"PRIVATE-a" in stored, b"PRIVATE-b" in stored) == (True, False)
+
+
+def test_a_pinned_run_that_changes_breaks_its_seal(machine):
+    watch = Watch()
+    play_tools([("pay", {}, "paid 500")])
+    with Server(machine) as server:
+        server.store(watch.at_exit())
+        assert "sealed as" in machine.glassloop("pin", "last", "--reason=dispute").stderr
+        assert "holds. Entries: 2" in machine.glassloop("audit", "verify").stdout
+        assert "reason: dispute" in machine.glassloop("audit").stdout
+        for signal, body in watch.telemetry.batches:
+            server.post(signal, body.replace(b"paid 500", b"paid 100"))
+        assert "differs from what was sealed" in machine.glassloop("audit", "verify", status=1).stderr
+
+
+def test_the_report_stands_alone_and_says_what_it_lacks(server, watch, tmp_path):
+    planned_run()
+    server.machine.glassloop("report", server.store(watch.at_exit()), "-o", tmp_path / "a.html")
+    page = (tmp_path / "a.html").read_text()
+    assert all(words in page for words in ("Goals, plans and decisions", "Sources", "in call 1"))
+    assert not re.search(r"<script|<link|src=|href=", page)
+
+    watch = Watch()
+    watch.accepts = lambda record: "dropped" not in str(getattr(record, "summary", ""))
+    messages = [user("<script>alert(1)</script> key sk-" + "a1" * 20), user("dropped")]
+    chat(messages, Turn(tools=[("pay", {})]))
+    page = server.http.get(f"/api/runs/{server.store(watch.at_exit())}/report").text
+    lists = dict(re.findall(r'<ul id="(\w+)">(.*?)</ul>', page))
+    assert "read from the traffic" in lists["inferred"]
+    assert "1 redaction" in lists["redacted"]
+    assert "is not stored" in lists["missing"]
+    assert "<script" not in page

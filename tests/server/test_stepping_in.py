@@ -1,0 +1,94 @@
+"""An unmodified agent in a process of its own, and a person at the console or the command line."""
+
+import sys
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.support.loopback import eventually
+from tests.support.processes import GLASSLOOP, Machine, Server
+from tests.support.wire import Turn
+
+ADMIN, REVIEWER, AGENT = (f"{role}-0123456789abcdef0123" for role in ("admin", "reviewer", "agent"))
+REFUND_AGENT = """
+import json, openai
+
+schema = {"type": "object", "properties": {"amount": {"type": "number", "minimum": 0}}, "required": ["amount"]}
+tools = [{"type": "function", "function": {"name": "refund", "parameters": schema}}]
+client, messages = openai.OpenAI(), [{"role": "user", "content": "My <b>parcel</b> is lost."}]
+while True:
+    reply = client.chat.completions.create(model="gpt-4o", messages=messages, tools=tools).choices[0].message
+    messages.append(reply)
+    if not reply.tool_calls:
+        break
+    for call in reply.tool_calls:
+        print("refunded", json.loads(call.function.arguments)["amount"])
+        messages.append({"role": "tool", "tool_call_id": call.id, "content": "Done."})
+"""
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    machine = Machine(tmp_path_factory.mktemp("server"))
+    machine.environment |= {"GLASSLOOP_ADMIN_TOKEN": ADMIN, "GLASSLOOP_REVIEWER_TOKEN": REVIEWER}
+    machine.environment |= {"GLASSLOOP_AGENT_TOKEN": AGENT, "GLASSLOOP_TOKEN": REVIEWER}
+    with Server(machine) as server:
+        yield server
+
+
+@pytest.fixture
+def agent(machine, model, server):
+    model.script = [Turn("It never arrived.", [("refund", {"amount": 500})]), Turn("Refunded.")]
+    machine.environment |= {"GLASSLOOP_SERVER": server.url, "GLASSLOOP_OTLP_ENDPOINT": server.url}
+    machine.environment["GLASSLOOP_TOKEN"] = AGENT
+    (machine.directory / "glassloop.toml").write_text('[[control.approvals]]\ntool = "refund"\nwhen = "amount > 100"')
+    (machine.directory / "agent.py").write_text(REFUND_AGENT)
+    with machine.start(GLASSLOOP, "run", sys.executable, "agent.py") as process:
+        yield process
+        process.terminate()
+
+
+@pytest.mark.browser
+def test_a_reviewer_lowers_a_refund_in_the_browser(agent, page, server, model):
+    page.goto("/live")
+    page.get_by_label("Token").fill(REVIEWER)
+    page.keyboard.press("Enter")
+    expect(page.locator(".card")).to_contain_text("waiting for a person")
+    page.get_by_role("link", name="My <b>parcel</b> is lost.").click()
+    page.get_by_text("Send a note, edit").click()
+    page.get_by_label("Note or reason").press_sequentially("Just give a kind goodbye")
+    page.get_by_role("button", name="Send the note").click()
+
+    page.get_by_role("link", name="Review refund").click()
+    expect(page.locator("#why")).to_have_text("It never arrived.")
+    expect(page.locator(".message")).to_contain_text("My <b>parcel</b> is lost.")
+    page.get_by_label("Arguments").fill('{"amount": -5}')
+    page.get_by_role("button", name="Approve").click()
+    expect(page.get_by_role("alert")).to_contain_text("break the tool's schema")
+    page.get_by_label("Arguments").fill('{"amount": 120}')
+    page.get_by_label("Your reason").fill("Only the goods")
+    page.get_by_role("button", name="Approve").click()
+    expect(page.locator("#standing")).to_contain_text("Approved by reviewer")
+
+    assert agent.communicate(timeout=120)[0] == "refunded 120\n"
+    assert "Just give a kind goodbye" in model.requests[-1]["messages"][-1]["content"]
+    page.get_by_role("link", name="Audit log").click()
+    entry = page.get_by_role("row").filter(has_text="Only the goods")
+    expect(entry).to_contain_text('before {"amount":500}')
+    expect(entry).to_contain_text('after {"amount":120}')
+
+
+def test_the_same_from_the_command_line(agent, server):
+    person = server.machine
+    (approval,) = eventually(lambda: person.json("approvals"))
+    run = approval["run_id"]
+    eventually(lambda: "approval of refund" in person.glassloop("live").stdout)
+    person.glassloop("pause", run[:8])
+    assert "not one of the tool's" in person.glassloop("approve", approval["id"], "--set", "amont=1", status=2).stderr
+    person.glassloop("approve", approval["id"][:8], "--set", "amount=120")
+    assert "approved by reviewer" in person.glassloop("reject", approval["id"], status=1).stderr
+    assert agent.poll() is None
+    person.glassloop("resume", run)
+    assert agent.communicate(timeout=120)[0] == "refunded 120\n"
+    assert "waiting: approval of refund" in person.glassloop("show", run).stdout
+    person.glassloop("audit", "verify")
