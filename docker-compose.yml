@@ -59,12 +59,16 @@ services:
     command: [--host=0.0.0.0, --port=4319, --otlp-port=0, --allow-host=server, "--allow-host=${GLASSLOOP_HOST:-localhost}"]
     environment:
       <<: *clickhouse_login
+      GLASSLOOP_CONFIG: /etc/glassloop/glassloop.toml
+      GLASSLOOP_JUDGE_API_KEY: ${GLASSLOOP_JUDGE_API_KEY:-}
       GLASSLOOP_ADMIN_TOKEN: ${GLASSLOOP_ADMIN_TOKEN:?run make up}
       GLASSLOOP_REVIEWER_TOKEN: ${GLASSLOOP_REVIEWER_TOKEN:?run make up}
       GLASSLOOP_VIEWER_TOKEN: ${GLASSLOOP_VIEWER_TOKEN:?run make up}
       GLASSLOOP_AGENT_TOKEN: ${GLASSLOOP_AGENT_TOKEN:?run make up}
     ports: ["127.0.0.1:4319:4319"]
-    volumes: ["control:/var/lib/glassloop"]
+    volumes:
+      - control:/var/lib/glassloop
+      - ./collector-config/server:/etc/glassloop:ro
     depends_on:
       migrate: { condition: service_completed_successfully }
     healthcheck:

@@ -31,6 +31,7 @@ asyncio.run(main())
 """
 BUSY = """
 import time
+openai.OpenAI = lambda client=openai.OpenAI(): client
 ask()
 time.sleep(2)
 print(flush=True)

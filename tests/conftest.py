@@ -33,6 +33,7 @@ threads.patch()
 def watch(monkeypatch):
     """Also turns the explicit API on, without the hooks and exit handlers of a watched process."""
     monkeypatch.setattr("glassloop.startup.is_on", lambda: True)
+    monkeypatch.setattr("glassloop.startup.allow_export", lambda: True)
     monkeypatch.setitem(sys.modules, "glassloop.watcher", SimpleNamespace(current_pipeline=current_pipeline))
     return Watch()
 

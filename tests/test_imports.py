@@ -11,7 +11,7 @@ SERVER = ROOT / "server" / "glassloop_server"
 
 # A module may import from its own package and from lower rows, but not from its row's neighbours.
 LAYERS = [
-    {"__main__", "_bootstrap"},
+    {"__main__", "_bootstrap", "pytest_plugin"},
     {"cli", "__init__", "instrumentor"},
     {"api"},
     {"startup"},

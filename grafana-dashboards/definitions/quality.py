@@ -14,6 +14,17 @@ FROM glassloop.findings FINAL
 WHERE run_id IN (SELECT id FROM {CHOSEN_RUNS})
 GROUP BY kind, subject ORDER BY cost DESC, runs DESC LIMIT 100"""
 
+_SCORES = f"""SELECT source, name, uniqExact(run_id) AS runs, round(avg(score), 2) AS mean, sum(cost) AS cost
+FROM glassloop.evaluations FINAL
+WHERE run_id IN (SELECT id FROM {CHOSEN_RUNS})
+GROUP BY source, name ORDER BY source, name LIMIT 100"""
+
+_LOW_SCORES = f"""SELECT run_id AS run, time, source, name, score, explanation AS reason
+FROM glassloop.evaluations FINAL
+WHERE run_id IN (SELECT id FROM {CHOSEN_RUNS})
+  AND if(label = '', score <= 2, score = 0)
+ORDER BY time DESC LIMIT 100"""
+
 _RETRYING = f"""SELECT id AS run, tool_retries AS retries, failed_tool_calls AS `failed tools`, cost, input AS request
 FROM {CHOSEN_RUNS}
   AND tool_retries > 0
@@ -49,6 +60,8 @@ def build() -> Dashboard:
             bars=True,
         ),
         rows("Findings, by what they wasted", _FINDINGS, OPEN_RUN, width=24),
+        rows("Rules, judge and feedback", _SCORES, description="The cost is the judge's, and is in no other total."),
+        rows("Low scores and thumbs-down", _LOW_SCORES, OPEN_RUN),
         graph(
             "Runs that ended abnormally",
             {"{{glassloop_run_status}} {{error_type}}": ended},

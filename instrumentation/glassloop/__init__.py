@@ -6,7 +6,19 @@ from glassloop.core.version import VERSION as __version__
 from glassloop.startup import flush, instrument
 
 if TYPE_CHECKING:
-    from glassloop.api import Finding, Run, Snapshot, ToolRejected, ToolTimeout, current_run, detector, run, step, tool
+    from glassloop.api import (
+        Finding,
+        Run,
+        Snapshot,
+        ToolRejected,
+        ToolTimeout,
+        current_run,
+        detector,
+        feedback,
+        run,
+        step,
+        tool,
+    )
 
 __all__ = [
     "Finding",
@@ -17,6 +29,7 @@ __all__ = [
     "__version__",
     "current_run",
     "detector",
+    "feedback",
     "flush",
     "instrument",
     "run",

@@ -23,7 +23,7 @@ HOOKS = {
     "mcp.client.session": "frameworks.mcp:patch",
 }
 
-_hooked = False
+_hooked = _exports = False
 
 
 def instrument(*, subprocesses: bool = True) -> None:
@@ -32,18 +32,28 @@ def instrument(*, subprocesses: bool = True) -> None:
     Python processes started later are watched too, through PYTHONPATH, unless `subprocesses` is false.
     """
     global _hooked
-    if os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true":
+    if not allow_export():
         return
     if subprocesses:
         os.environ.update(environment_for_children())
     if not _hooked:
         _hooked = True
-        # Registered early, so that it runs after the agent's own exit handlers.
-        atexit.register(_on_exit)
         from wrapt import register_post_import_hook
 
         for module in HOOKS:
             register_post_import_hook(_watch, module)
+
+
+def allow_export() -> bool:
+    """False if the user has turned glassloop off."""
+    global _exports
+    if os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true":
+        return False
+    if not _exports:
+        _exports = True
+        # Registered early, so that it runs after the agent's own exit handlers.
+        atexit.register(_on_exit)
+    return True
 
 
 def is_on() -> bool:
@@ -55,7 +65,7 @@ def flush(timeout: float = 5.0) -> bool:
 
     True if all was delivered within `timeout` seconds. What was not is kept in the spool.
     """
-    if not _hooked:
+    if not _exports:
         return True
     from glassloop import watcher
     from glassloop.core.faults import contained

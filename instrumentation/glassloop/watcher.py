@@ -8,14 +8,16 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from functools import wraps
+from pathlib import Path
 from types import FrameType, ModuleType
-from typing import NoReturn, TypeVar
+from typing import TYPE_CHECKING, NoReturn, TypeVar
 
 from glassloop.core import names
 from glassloop.core.faults import contained, take_losses, warn_once
 from glassloop.core.records import Agent, RunStatus
 from glassloop.core.redaction import Redactor
 from glassloop.core.settings import (
+    REPLAY_VARIABLE,
     ContentMode,
     Settings,
     SettingsError,
@@ -35,6 +37,9 @@ from glassloop.live.reloading import Reloader
 from glassloop.live.supervision import Supervision
 from glassloop.pipeline.pipeline import Pipeline
 
+if TYPE_CHECKING:
+    from glassloop.policies.replay import Replay
+
 _FORK_WAIT_SECONDS = 3.0
 _Setting = TypeVar("_Setting")
 
@@ -48,17 +53,19 @@ class Watcher:
         content = _read(content_mode, no_content, "content is off") if usable else no_content
         self._destination = _read(find_destination, Destination("recorded"), "keeping the data on this machine")
         self._withholds_content = content == "DEFAULT" and not self._destination.takes_content
-        resource = describe_process()
+        resource, replay = describe_process(), _replay(self.settings)
+        self.settings = replay.settings if replay else self.settings
         self.exporter = Exporter(self._destination, home(), self.settings.export, resource, content, self._tick)
         self.pipeline = Pipeline(
             Agent(str(resource[names.SERVICE_NAME]), str(resource.get("service.version", ""))),
             self.settings,
             redactor,
-            self.exporter.submit,
+            replay.take if replay else self.exporter.submit,
             keeps_content=content != "NO_CONTENT" and self._destination.takes_content,
             whole_messages=content not in ("DEFAULT", "NO_CONTENT"),
             shows_reviewers=content != "NO_CONTENT",
-            on_first_call=self._on_first_call,
+            replay=replay,
+            on_first_call=None if replay else self._on_first_call,
             on_shutdown=self._flush_briefly,
         )
         service, asker = str(resource[names.SERVICE_NAME]), Asker(self.exporter.working)
@@ -97,10 +104,12 @@ class Watcher:
 
     def flush(self, timeout: float) -> bool:
         self.pipeline.stop_waiting()
-        return self.exporter.flush(timeout)
+        return bool(self.pipeline.replay) or self.exporter.flush(timeout)
 
     def close(self, interruption: RunStatus | None, error_type: str = "") -> None:
-        if self.exporter.started and not self._closing:
+        if self.pipeline.replay:
+            self.pipeline.close(interruption, error_type)
+        elif self.exporter.started and not self._closing:
             self._closing = True
             with contained("closing runs"):
                 self.pipeline.close(interruption, error_type)
@@ -123,6 +132,14 @@ class Watcher:
         with suppress(ValueError):
             if signal.getsignal(signal.SIGTERM) == self._on_terminate:
                 signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+def _replay(settings: Settings) -> "Replay | None":
+    if not (directory := os.environ.get(REPLAY_VARIABLE)):
+        return None
+    from glassloop.policies.replay import Replay
+
+    return Replay(Path(directory), settings)
 
 
 def _settings_and_redactor() -> tuple[Settings, Redactor]:

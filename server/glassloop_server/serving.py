@@ -20,8 +20,10 @@ from glassloop.core.home import ServerAddress, forget_server, record_server
 from glassloop_server.control.database import Database
 from glassloop_server.control.desk import Desk
 from glassloop_server.control.leases import Lessor
+from glassloop_server.control.own_settings import OwnSettings
 from glassloop_server.control.tokens import Tokens
 from glassloop_server.ingest.intake import SpoolReader
+from glassloop_server.quality.judge import Judge
 from glassloop_server.review.reviewer import Reviewer
 from glassloop_server.store.engine import connect, migrate
 from glassloop_server.store.joins import Joiner
@@ -32,6 +34,7 @@ from glassloop_server.web.backend import Backend
 from glassloop_server.web.guard import LOOPBACK_NAMES
 
 _CHORE_SECONDS = 2.0
+_JUDGE_SECONDS = 5.0
 
 
 class CannotServe(Exception):
@@ -71,7 +74,17 @@ def serve(home: Path, options: Options) -> None:
         reader = Reader(reading)
         spool, reviewer = SpoolReader(writer, home, own_urls), Reviewer(reader, writer)
         backend = Backend(
-            reader, writer, spool, Joiner(writing), reviewer, database, Lessor(database, reader), tokens, Desk(database)
+            reader,
+            writer,
+            spool,
+            Joiner(writing),
+            reviewer,
+            database,
+            Lessor(database, reader),
+            tokens,
+            Desk(database),
+            OwnSettings(database),
+            Judge(reader, writer, database),
         )
 
         app = create_app(backend, [*options.allow_host, _bracketed(sockets[0].getsockname()[0])])
@@ -79,6 +92,8 @@ def serve(home: Path, options: Options) -> None:
         chores = threading.Thread(target=_do_chores, args=(server, backend, options.idle_seconds))
         chores.start()
         stack.callback(chores.join)
+        # Not waited for: a model may take a minute to answer.
+        threading.Thread(target=_keep_judging, args=(server, backend), daemon=True).start()
         stack.callback(setattr, server, "should_exit", True)
 
         is_background = options.idle_seconds is not None
@@ -112,6 +127,16 @@ def _bracketed(address: str) -> str:
 def _url(listener: socket.socket) -> str:
     address, port = listener.getsockname()[:2]
     return f"http://{_bracketed({'0.0.0.0': '127.0.0.1', '::': '::1'}.get(address, address))}:{port}"
+
+
+def _keep_judging(server: uvicorn.Server, backend: Backend) -> None:
+    while not server.should_exit:
+        try:
+            if backend.settings.now.judge.model and backend.judge.judge_some(backend.settings.now):
+                continue
+        except Exception:
+            logging.getLogger("glassloop.server").exception("the judge has failed")
+        time.sleep(_JUDGE_SECONDS)
 
 
 def _do_chores(server: uvicorn.Server, backend: Backend, idle_seconds: float | None) -> None:

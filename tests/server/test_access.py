@@ -20,7 +20,9 @@ ROLES = ("agent", "viewer", "reviewer", "administrator")
 OPEN = {"GET /api/health", "GET /runbook", "POST /login", "POST /logout"}
 FOR_AGENTS = {"POST /v1/{signal}", "POST /api/leases", "POST /api/reports", "POST /api/inbox"}
 FOR_ALL_ROLES = {"GET /api/settings"}
+FOR_WRITERS = {"POST /api/runs/{run_id}/feedback"}
 FOR_REVIEWERS = {
+    "POST /runs/{reference}/review",
     *(
         f"POST {prefix}/{path}"
         for prefix in ("", "/api")
@@ -36,8 +38,8 @@ def allowed(route):
     """A route that is not listed is for viewers if it reads, and for administrators if it writes."""
     if route in OPEN:
         return {None, *ROLES}
-    if route in FOR_ALL_ROLES:
-        return set(ROLES)
+    if route in FOR_ALL_ROLES or route in FOR_WRITERS:
+        return set(ROLES) - ({"viewer"} if route in FOR_WRITERS else set())
     if route in FOR_AGENTS or route in FOR_REVIEWERS:
         return {"agent" if route in FOR_AGENTS else "reviewer", "administrator"}
     return set(ROLES[1:]) if route.startswith("GET") and route not in READ_BY_ADMINISTRATORS else {"administrator"}
@@ -62,7 +64,7 @@ def closed(tmp_path_factory):
 def test_every_route_with_every_role_and_with_none(closed):
     paths = app.create_app(None).openapi()["paths"]
     routes = {f"{method.upper()} {path}" for path, methods in paths.items() for method in methods}
-    assert routes > OPEN | FOR_AGENTS | FOR_ALL_ROLES | FOR_REVIEWERS | READ_BY_ADMINISTRATORS
+    assert routes > OPEN | FOR_AGENTS | FOR_ALL_ROLES | FOR_WRITERS | FOR_REVIEWERS | READ_BY_ADMINISTRATORS
     for route in routes:
         method, path = re.sub(r"\{\w+\}", "1", route.replace("{signal}", "logs")).split()
         for role in (None, *ROLES):

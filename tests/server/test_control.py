@@ -7,6 +7,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import openai
+import pydantic
 import pytest
 
 import glassloop
@@ -95,7 +96,7 @@ def test_an_edited_call_runs_once_with_the_new_arguments(stage, model, new_agent
     )
     telemetry = scene.watch.at_exit()
     assert (len(telemetry.runs), len(telemetry.calls), len(telemetry.of_type("wait"))) == (1, 3, 1)
-    assert scene.log(asked["run_id"]) == ["ask for approval", "approve", "decision carried out"]
+    assert scene.log(asked["run_id"]) == ["ask for approval", "approve", "decision received"]
 
 
 @every_sdk
@@ -244,7 +245,7 @@ def test_a_restart_during_a_wait_loses_nothing(stage, model, tmp_path):
         scene.command("note", text="Be brief")
         asked = scene.decide("approve", arguments={"amount": 7})
         assert (answer.result(60), agent.ran) == ("Done.", [{"amount": 7}])
-        assert scene.log(asked["run_id"]) == ["ask for approval", "note", "approve", "decision carried out"]
+        assert scene.log(asked["run_id"]) == ["ask for approval", "note", "approve", "decision received"]
 
 
 @pytest.mark.parametrize("is_async", [False, True])
@@ -341,3 +342,38 @@ def test_a_rule_pins_a_run_and_it_is_sealed_once_it_has_arrived(stage, server):
     play_tools([("pay_invoice", {}, "ok")])
     run_id = server.store(scene.watch.at_exit())
     eventually(lambda: [entry["action"] for entry in server.get("audit", run=run_id)] == ["seal", "pin"])
+
+
+def test_a_stream_is_held_even_if_its_request_lists_no_tool_and_a_background_call_is_refused(stage, model):
+    scene, api, model.script = stage(RULE), Chat(model.url).connect().responses, [refund()]
+    done = scene.start(lambda: list(api.create(model="gpt-4o", input="Go", prompt={"id": "p"}, stream=True)))
+    scene.decide("approve", arguments={"amount": 1})
+    assert done.result(60)[-1].response.output[-1].arguments == '{"amount":1}'
+    with pytest.raises(openai.BadRequestError, match="background"):
+        api.create(model="gpt-4o", input="Go", background=True)
+
+
+def test_a_note_skips_a_tools_own_calls_and_outlasts_a_prompt_that_is_written_anew(stage, model):
+    scene, api, model.script = stage(ON), Chat(model.url).connect().chat.completions, lambda request: Turn("So.")
+    receipt = glassloop.tool(name="receipt")(lambda: api.create(model="gpt-4o", messages=[user("Write a receipt")]))
+    with glassloop.run():
+        for step in range(3):
+            api.create(model="gpt-4o", messages=[user(f"Step {step}")])
+            if not step:
+                scene.command("note", text="Be brief")
+                receipt()
+    assert [json.dumps(request).count("Be brief") for request in model.requests] == [0, 0, 1, 1]
+
+
+def test_an_edit_keeps_an_arguments_type_whatever_else_the_tool_is_given(stage):
+    class Order(pydantic.BaseModel):
+        amount: int
+
+    scene, context = stage(RULE.replace("amount", "order.amount")), []
+    context.append(context)
+    tool = glassloop.tool(name="refund")(lambda context, order: (context, order))
+    assert tool(context, Order(amount=5))[1].amount == 5
+    done = scene.start(tool, context, Order(amount=500))
+    scene.decide("approve", arguments={"context": "<list>", "order": {"amount": 9}})
+    assert done.result(60)[0] is context
+    assert done.result()[1] == Order(amount=9)

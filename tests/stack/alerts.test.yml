@@ -184,33 +184,53 @@ tests:
       - { eval_time: 7d4h, expr: 'count by (service_name) (ALERTS{alertname="GlassloopSpendHigh", alertstate="firing"})', exp_samples: [{ labels: '{service_name="bad"}', value: 1 }] }
       - { eval_time: 7d4h, expr: 'count by (service_name) (ALERTS{alertname="GlassloopTokensPerRunHigh", alertstate="firing"})', exp_samples: [{ labels: '{service_name="bad"}', value: 1 }] }
 
+  - name: answers fail a rule
+    interval: 1m
+    input_series:
+      - { series: 'glassloop_evaluations{service_name="bad", glassloop_evaluation_source="rule", window="1h"}', values: '100x30' }
+      - { series: 'glassloop_evaluation_scores{service_name="bad", glassloop_evaluation_source="rule", window="1h"}', values: '50x30' }
+      - { series: 'glassloop_evaluations{service_name="fine", glassloop_evaluation_source="rule", window="1h"}', values: '100x30' }
+      - { series: 'glassloop_evaluation_scores{service_name="fine", glassloop_evaluation_source="rule", window="1h"}', values: '99x30' }
+      - { series: 'glassloop_evaluations{service_name="rare", glassloop_evaluation_source="rule", window="1h"}', values: '2x30' }
+      - { series: 'glassloop_evaluation_scores{service_name="rare", glassloop_evaluation_source="rule", window="1h"}', values: '0x30' }
+    alert_rule_test:
+      - { eval_time: 10m, alertname: GlassloopRuleFailing, exp_alerts: [] }
+    promql_expr_test:
+      - { eval_time: 25m, expr: 'count by (service_name) (ALERTS{alertname="GlassloopRuleFailing", alertstate="firing"})', exp_samples: [{ labels: '{service_name="bad"}', value: 1 }] }
+
   - name: the judge scores low
     interval: 1m
     input_series:
-      - { series: 'glassloop_judge_score_sum{service_name="bad", gen_ai_agent_name="a"}', values: '6x30' }
-      - { series: 'glassloop_judge_score_count{service_name="bad", gen_ai_agent_name="a"}', values: '2x30' }
-      - { series: 'glassloop_judge_score_sum{service_name="fine", gen_ai_agent_name="a"}', values: '8x30' }
-      - { series: 'glassloop_judge_score_count{service_name="fine", gen_ai_agent_name="a"}', values: '2x30' }
-      - { series: 'glassloop_judge_score_sum{service_name="rare", gen_ai_agent_name="a"}', values: '0.1x30' }
-      - { series: 'glassloop_judge_score_count{service_name="rare", gen_ai_agent_name="a"}', values: '0.1x30' }
+      - { series: 'glassloop_evaluations{service_name="bad", glassloop_evaluation_source="judge", window="1h"}', values: '100x30' }
+      - { series: 'glassloop_evaluation_scores{service_name="bad", glassloop_evaluation_source="judge", window="1h"}', values: '300x30' }
+      - { series: 'glassloop_evaluations{service_name="fine", glassloop_evaluation_source="judge", window="1h"}', values: '100x30' }
+      - { series: 'glassloop_evaluation_scores{service_name="fine", glassloop_evaluation_source="judge", window="1h"}', values: '400x30' }
+      - { series: 'glassloop_evaluations{service_name="rare", glassloop_evaluation_source="judge", window="1h"}', values: '2x30' }
+      - { series: 'glassloop_evaluation_scores{service_name="rare", glassloop_evaluation_source="judge", window="1h"}', values: '2x30' }
     alert_rule_test:
-      - { eval_time: 15m, alertname: GlassloopJudgeScoreLow, exp_alerts: [] }
+      - { eval_time: 10m, alertname: GlassloopJudgeScoreLow, exp_alerts: [] }
     promql_expr_test:
       - { eval_time: 25m, expr: 'count by (service_name) (ALERTS{alertname="GlassloopJudgeScoreLow", alertstate="firing"})', exp_samples: [{ labels: '{service_name="bad"}', value: 1 }] }
 
   - name: negative feedback rises
-    interval: 10m
+    interval: 1m
     input_series:
-      - { series: 'glassloop_feedback{service_name="bad", gen_ai_agent_name="a", glassloop_feedback_rating="negative"}', values: '1x59 8x12' }
-      - { series: 'glassloop_feedback{service_name="bad", gen_ai_agent_name="a", glassloop_feedback_rating="positive"}', values: '9x59 2x12' }
-      - { series: 'glassloop_feedback{service_name="fine", gen_ai_agent_name="a", glassloop_feedback_rating="negative"}', values: '1x72' }
-      - { series: 'glassloop_feedback{service_name="fine", gen_ai_agent_name="a", glassloop_feedback_rating="positive"}', values: '9x72' }
-      - { series: 'glassloop_feedback{service_name="rare", gen_ai_agent_name="a", glassloop_feedback_rating="negative"}', values: '0x59 1x12' }
-      - { series: 'glassloop_feedback{service_name="rare", gen_ai_agent_name="a", glassloop_feedback_rating="positive"}', values: '1x59 0x12' }
+      - { series: 'glassloop_evaluations{service_name="bad", glassloop_evaluation_source="feedback", window="1h"}', values: '100x30' }
+      - { series: 'glassloop_evaluation_scores{service_name="bad", glassloop_evaluation_source="feedback", window="1h"}', values: '50x30' }
+      - { series: 'glassloop_evaluations{service_name="bad", glassloop_evaluation_source="feedback", window="7d"}', values: '1000x30' }
+      - { series: 'glassloop_evaluation_scores{service_name="bad", glassloop_evaluation_source="feedback", window="7d"}', values: '900x30' }
+      - { series: 'glassloop_evaluations{service_name="fine", glassloop_evaluation_source="feedback", window="1h"}', values: '100x30' }
+      - { series: 'glassloop_evaluation_scores{service_name="fine", glassloop_evaluation_source="feedback", window="1h"}', values: '90x30' }
+      - { series: 'glassloop_evaluations{service_name="fine", glassloop_evaluation_source="feedback", window="7d"}', values: '1000x30' }
+      - { series: 'glassloop_evaluation_scores{service_name="fine", glassloop_evaluation_source="feedback", window="7d"}', values: '900x30' }
+      - { series: 'glassloop_evaluations{service_name="rare", glassloop_evaluation_source="feedback", window="1h"}', values: '2x30' }
+      - { series: 'glassloop_evaluation_scores{service_name="rare", glassloop_evaluation_source="feedback", window="1h"}', values: '0x30' }
+      - { series: 'glassloop_evaluations{service_name="rare", glassloop_evaluation_source="feedback", window="7d"}', values: '1000x30' }
+      - { series: 'glassloop_evaluation_scores{service_name="rare", glassloop_evaluation_source="feedback", window="7d"}', values: '900x30' }
     alert_rule_test:
-      - { eval_time: 9h, alertname: GlassloopNegativeFeedbackRising, exp_alerts: [] }
+      - { eval_time: 10m, alertname: GlassloopNegativeFeedbackRising, exp_alerts: [] }
     promql_expr_test:
-      - { eval_time: 11h30m, expr: 'count by (service_name) (ALERTS{alertname="GlassloopNegativeFeedbackRising", alertstate="firing"})', exp_samples: [{ labels: '{service_name="bad"}', value: 1 }] }
+      - { eval_time: 25m, expr: 'count by (service_name) (ALERTS{alertname="GlassloopNegativeFeedbackRising", alertstate="firing"})', exp_samples: [{ labels: '{service_name="bad"}', value: 1 }] }
 
   - name: a critical finding, by an agent or by the server
     interval: 1m

@@ -22,6 +22,7 @@ ODD = 'o\'ne "two" \\three\\ 100% (4+) $__x'
 FILTERS = {"service": ODD, "agent": ODD, "model": f"gpt-4o {ODD}", "version": ODD}
 PANELS = [(uid, panel) for uid, dashboard in DASHBOARDS.items() for panel in dashboard["panels"]]
 
+STRICT_RULES = '[guards]\nmax_tool_calls = 1\n[[quality.rules]]\nname = "long"\nmin_length = 100'
 TROUBLED_AGENT = f"""
 import glassloop, os
 client, odd = openai.OpenAI(timeout=2, max_retries=1), {ODD!r}
@@ -52,11 +53,14 @@ def examples(stack, tmp_path_factory):
         machine = stack.machine(tmp_path_factory.mktemp("examples"), model.url, ODD)
         machine.run(sys.executable, str(ROOT / "examples" / "demo.py"))
         machine.environment["OTEL_RESOURCE_ATTRIBUTES"] = "service.version=" + ODD.replace("%", "%25")
-        (machine.directory / "glassloop.toml").write_text('[prices."gpt-4o *"]\ninput = 2\noutput = 8\ncache_read = 1')
+        (machine.directory / "glassloop.toml").write_text(
+            '[prices."gpt-4o *"]\ninput = 2\noutput = 8\ncache_read = 1\n' + STRICT_RULES
+        )
         lookup = Turn(tools=[(ODD, {})], cached_tokens=50)
         model.script = [Refusal(504), lookup, lookup, Turn("Found."), Turn("It was", cut_off=True), Refusal(400)]
         machine.glassloop("run", *machine.agent(TROUBLED_AGENT), status=1)
     eventually(lambda: stack.value('ALERTS{alertname="GlassloopAgentCrashed"}'), 180)
+    eventually(lambda: stack.value("glassloop_evaluations"))
     # A rate needs two scrapes.
     eventually(lambda: stack.prometheus("query", query="rate(otelcol_exporter_sent_metric_points[1m])")["result"])
     return started
@@ -115,7 +119,9 @@ def test_a_filter_offers_its_values_and_leaves_the_rest_out(stack, examples, nam
     metric, label = re.fullmatch(r"label_values\((\w+), (\w+)\)", variable["query"]).groups()
     assert FILTERS[name] in stack.prometheus(f"label/{label}/values", **{"match[]": metric})
 
-    for value, runs in ((FILTERS[name], 3), ("\\' OR 1=1 --\\", 0), ("$__all", 5)):
+    in_all = len(stack.view("/api/runs").json())
+    assert in_all > 30
+    for value, runs in ((FILTERS[name], 3), ("\\' OR 1=1 --\\", 0), ("$__all", in_all)):
         viewer = Viewer(stack, examples, "glassloop-cost", **{name: value})
         in_clickhouse = viewer.panel("Costliest runs")
         assert len(in_clickhouse) == runs

@@ -38,7 +38,7 @@ class Watch:
 
     def __init__(self, settings=None, content="DEFAULT", service="agent", version=""):
         settings = settings or Settings()
-        self._records = []
+        self._records, self.sent = [], []
         self.telemetry = Telemetry()
         self.accepts = lambda record: True
         self._encoder = Encoder(describe_process() | {"service.name": service}, content)
@@ -70,6 +70,7 @@ class Watch:
         """What has been exported while the process is still going."""
         self.pipeline.tick()
         records, self._records = self._records, []
+        self.sent += records
         for signal, batch in self._encoder.encode(records):
             self.telemetry.add(signal, batch)
         return self.telemetry

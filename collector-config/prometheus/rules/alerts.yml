@@ -300,27 +300,38 @@ groups:
           runs_url: 'http://127.0.0.1:3000/d/glassloop-runs?from={{ query "(time() - 3600) * 1000" | first | value | printf "%.0f" }}&to=now&var-service={{ $labels.service_name | urlquery }}&var-agent={{ $labels.gen_ai_agent_name | urlquery }}&var-sort=cost&var-finding={{ $labels.glassloop_finding_kind | urlquery }}'
           runbook_url: 'http://127.0.0.1:4319/runbook#glassloopfindingcommon'
 
-      # glassloop does not send the metrics of the next two yet. Until something does, they stay quiet.
+      - alert: GlassloopRuleFailing
+        expr: |
+          1 - glassloop_evaluation_scores{glassloop_evaluation_source="rule", window="1h"}
+            / (glassloop_evaluations{glassloop_evaluation_source="rule", window="1h"} >= scalar(glassloop:threshold:min_runs))
+            > scalar(glassloop:threshold:findings_per_run)
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: '{{ $value | humanizePercentage }} of the answers of {{ $labels.service_name }} fail the rule {{ $labels.gen_ai_evaluation_name }}.'
+          runs_url: 'http://127.0.0.1:3000/d/glassloop-runs?from={{ query "(time() - 3600) * 1000" | first | value | printf "%.0f" }}&to=now&var-sort=start&var-service={{ $labels.service_name | urlquery }}&var-agent={{ $labels.gen_ai_agent_name | urlquery }}'
+          runbook_url: 'http://127.0.0.1:4319/runbook#glasslooprulefailing'
+
       - alert: GlassloopJudgeScoreLow
         expr: |
-          sum by (service_name, gen_ai_agent_name) (sum_over_time(glassloop_judge_score_sum[1h]))
-            / (sum by (service_name, gen_ai_agent_name) (sum_over_time(glassloop_judge_score_count[1h])) >= scalar(glassloop:threshold:min_runs))
+          glassloop_evaluation_scores{glassloop_evaluation_source="judge", window="1h"}
+            / (glassloop_evaluations{glassloop_evaluation_source="judge", window="1h"} >= scalar(glassloop:threshold:min_runs))
             < scalar(glassloop:threshold:judge_score)
         for: 15m
         labels: { severity: warning }
         annotations:
-          summary: 'The judge gives {{ $labels.service_name }} a mean of {{ $value | printf "%.1f" }} out of 5.'
+          summary: 'The judge gives {{ $labels.service_name }} a mean of {{ $value | printf "%.1f" }} out of 5 for {{ $labels.gen_ai_evaluation_name }}.'
           runs_url: 'http://127.0.0.1:3000/d/glassloop-runs?from={{ query "(time() - 3600) * 1000" | first | value | printf "%.0f" }}&to=now&var-sort=start&var-service={{ $labels.service_name | urlquery }}&var-agent={{ $labels.gen_ai_agent_name | urlquery }}'
           runbook_url: 'http://127.0.0.1:4319/runbook#glassloopjudgescorelow'
 
       - alert: GlassloopNegativeFeedbackRising
         expr: |
           (
-            sum by (service_name, gen_ai_agent_name) (sum_over_time(glassloop_feedback{glassloop_feedback_rating="negative"}[1h]))
-            / (sum by (service_name, gen_ai_agent_name) (sum_over_time(glassloop_feedback[1h])) >= scalar(glassloop:threshold:min_runs))
-          ) / (
-            sum by (service_name, gen_ai_agent_name) (sum_over_time(glassloop_feedback{glassloop_feedback_rating="negative"}[7d]))
-            / sum by (service_name, gen_ai_agent_name) (sum_over_time(glassloop_feedback[7d]))
+            1 - glassloop_evaluation_scores{glassloop_evaluation_source="feedback", window="1h"}
+              / (glassloop_evaluations{glassloop_evaluation_source="feedback", window="1h"} >= scalar(glassloop:threshold:min_runs))
+          ) / ignoring (window) (
+            1 - glassloop_evaluation_scores{glassloop_evaluation_source="feedback", window="7d"}
+              / glassloop_evaluations{glassloop_evaluation_source="feedback", window="7d"}
           ) > scalar(glassloop:threshold:negative_feedback_multiple)
         for: 15m
         labels: { severity: warning }

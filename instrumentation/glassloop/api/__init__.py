@@ -2,6 +2,7 @@
 
 from glassloop.api.detecting import detector
 from glassloop.api.gating import ToolRejected
+from glassloop.api.rating import feedback
 from glassloop.api.runs import Run, current_run, run
 from glassloop.api.steps import step
 from glassloop.api.tool_options import ToolTimeout
@@ -17,6 +18,7 @@ __all__ = [
     "ToolTimeout",
     "current_run",
     "detector",
+    "feedback",
     "run",
     "step",
     "tool",

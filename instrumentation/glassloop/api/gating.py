@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import os
 import sys
 import time
 from collections.abc import Callable, Generator
@@ -9,11 +10,14 @@ from contextlib import closing, suppress
 from functools import partial
 from typing import Any, Literal, get_args, get_origin
 
+import msgspec
+
 from glassloop.api.blocks import is_async, pipeline_if_on
 from glassloop.core import jsonio
-from glassloop.core.faults import contained
+from glassloop.core.faults import contained, warn_once
 from glassloop.core.messages import ToolCall
-from glassloop.core.values import capture
+from glassloop.core.settings import REPLAY_VARIABLE
+from glassloop.core.values import as_type, capture
 from glassloop.core.verdicts import FOR_PERSON
 from glassloop.pipeline.tool_gate import Passage
 from glassloop.pipeline.work import Work
@@ -45,16 +49,36 @@ class Gating:
 
     def admit(self, work: Work | None, arguments: Arguments, named: dict[str, Any]) -> Callable[[], Any]:
         """The call to make."""
+        if replayed := self._replayed(arguments, named):
+            return replayed
         with closing(self._decisions(work, arguments, named)) as decisions:
             while (decision := next(decisions)) is None:
+                _warn_if_in_loop(self._name)
                 time.sleep(FOR_PERSON.seconds)
         return self._call(decision, arguments, named)
 
     async def admit_async(self, work: Work | None, arguments: Arguments, named: dict[str, Any]) -> Callable[[], Any]:
+        if replayed := self._replayed(arguments, named):
+            return replayed
         with closing(self._decisions(work, arguments, named)) as decisions:
             while (decision := next(decisions)) is None:
                 await (sys.modules.get("anyio") or asyncio).sleep(FOR_PERSON.seconds)
         return self._call(decision, arguments, named)
+
+    def _replayed(self, arguments: Arguments, named: dict[str, Any]) -> Callable[[], Any] | None:
+        """What a generator yields is not recorded, so it runs."""
+        replay = (current := pipeline_if_on()) and REPLAY_VARIABLE in os.environ and current().replay
+        if not replay or inspect.isgeneratorfunction(self._function) or inspect.isasyncgenfunction(self._function):
+            return None
+        from glassloop.api.recorded_tools import recorded_result
+
+        tool = replay.tool(self._name, capture(by_name(self._function, arguments, named)).value)
+        if tool is None:
+            raise ToolRejected(f"{self._name} was not recorded with these arguments, and does not run in a replay.")
+        return self._giving(recorded_result(self._function, tool))
+
+    def _giving(self, result: Any) -> Callable[[], Any]:
+        return partial(asyncio.sleep, 0, result) if is_async(self._function) else lambda: result
 
     def _decisions(
         self, work: Work | None, arguments: Arguments, named: dict[str, Any]
@@ -77,14 +101,18 @@ class Gating:
 
     def _call(self, decision: Decision, arguments: Arguments, named: dict[str, Any]) -> Callable[[], Any]:
         if not decision.is_approved:
-            result = self._on_rejection(ToolRejected(f"{self._name} was rejected. {decision.reason}".strip()))
-            return partial(asyncio.sleep, 0, result) if is_async(self._function) else lambda: result
+            return self._giving(
+                self._on_rejection(ToolRejected(f"{self._name} was rejected. {decision.reason}".strip()))
+            )
         if decision.arguments is None:
             return partial(self._function, *arguments, **named)
         # What the reviewer left alone stays the object that it was.
         given = by_name(self._function, arguments, named)
         shown = jsonio.obj(capture(given).value)
-        final = {k: given[k] if k in shown and shown[k] == v else v for k, v in decision.arguments.items()}
+        final = {
+            k: given[k] if k in shown and shown[k] == v else _like(given.get(k), v)
+            for k, v in decision.arguments.items()
+        }
         bound = inspect.signature(self._function).bind_partial(*arguments)
         for name in [name for name in bound.arguments if name in given]:
             if name in final:
@@ -92,6 +120,21 @@ class Gating:
             else:
                 del bound.arguments[name]
         return partial(self._function, *bound.args, **bound.kwargs, **final)
+
+
+def _warn_if_in_loop(name: str) -> None:
+    with suppress(RuntimeError):
+        asyncio.get_running_loop()
+        warn_once(f"blocking {name}", f"{name} is not async, so its wait for a person blocks the event loop")
+
+
+def _like(original: Any, edited: Any) -> Any:
+    """An edited argument, as the kind of object that the function was given."""
+    if original is None or type(original) in (str, int, float, bool, list, dict):
+        return edited
+    with suppress(TypeError, ValueError, msgspec.ValidationError):
+        return as_type(edited, type(original))
+    raise ToolRejected(f"The reviewer's edit is no {type(original).__name__}.")
 
 
 def by_name(function: Callable[..., Any], arguments: Arguments, named: dict[str, Any]) -> dict[str, Any]:

@@ -34,6 +34,8 @@ def tool(function: Any = "", /, **options: Any) -> Any:
     if not callable(function) or hasattr(function, "args_schema"):
         if chosen != Options():
             raise TypeError("for its options to apply, put @glassloop.tool under the framework's decorator")
+        if (pipeline := pipeline_if_on()) and pipeline().control.approvals.name_any([getattr(function, "name", name)]):
+            raise TypeError("for it to wait for approval, put @glassloop.tool under the framework's decorator")
         return function
 
     def make_work(arguments: tuple[Any, ...], named: dict[str, Any]) -> Work | None:

@@ -1,6 +1,8 @@
 """The server's API, from the command line's side."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 from urllib.parse import quote, urlsplit
 
@@ -13,16 +15,24 @@ from glassloop.core.settings import home
 from glassloop.export.destination import LOOPBACK
 
 
-def http_request(
-    url: str, query: dict[str, Any], method: str = "GET", body: Any = None, token: str = ""
-) -> httpx2.Response:
+@contextmanager
+def _streamed(url: str, method: str, token: str, **request: Any) -> Iterator[httpx2.Response]:
     headers = {"authorization": f"Bearer {token}"} if token else {}
     try:
         # A proxy cannot reach this machine's loopback.
         uses_proxy = urlsplit(url).hostname not in LOOPBACK
-        return httpx2.request(method, url, params=query, json=body, headers=headers, timeout=120, trust_env=uses_proxy)
+        with httpx2.stream(method, url, headers=headers, trust_env=uses_proxy, **request) as response:
+            yield response
     except (httpx2.HTTPError, httpx2.InvalidURL, ValueError) as error:
         raise CommandError(f"cannot reach {url.partition('/api/')[0]}: {error}") from None
+
+
+def http_request(
+    url: str, query: dict[str, Any], method: str = "GET", body: Any = None, token: str = ""
+) -> httpx2.Response:
+    with _streamed(url, method, token, params=query, json=body, timeout=120) as response:
+        response.read()
+    return response
 
 
 class Api:
@@ -33,12 +43,28 @@ class Api:
         return self.send("GET", *path, **query)
 
     def send(self, method: str, *path: str, body: Any = None, **query: Any) -> httpx2.Response:
+        with self.stream(method, *path, query=query, json=body) as response:
+            response.read()
+        return response
+
+    @contextmanager
+    def stream(self, method: str, *path: str, query: dict[str, Any], **request: Any) -> Iterator[httpx2.Response]:
         address = "/".join([self.url, "api", *(quote(part, safe="", errors="replace") for part in path)])
         given = {key: value for key, value in query.items() if value is not None}
-        response = http_request(address, given, method, body, token_for(home(), self.url, "viewer"))
-        is_file = "content-disposition" in response.headers
-        if not is_file and "json" not in response.headers.get("content-type", ""):
-            raise CommandError(f"{self.url} answered {response.status_code}, and not as a glassloop server would")
-        if not response.is_success:
-            raise CommandError(str(response.json().get("error", f"{self.url} answered {response.status_code}")))
-        return response
+        # Erasing or restoring much takes long.
+        request |= {"params": given, "timeout": httpx2.Timeout(120, read=120 if method == "GET" else None)}
+        with _streamed(address, method, token_for(home(), self.url, "viewer"), **request) as response:
+            if "content-disposition" not in response.headers and "json" not in response.headers.get("content-type", ""):
+                raise CommandError(f"{self.url} answered {response.status_code}, and not as a glassloop server would")
+            if not response.is_success:
+                response.read()
+                raise CommandError(str(response.json().get("error", f"{self.url} answered {response.status_code}")))
+            yield response
+
+
+def lines_of(response: httpx2.Response) -> Iterator[bytes]:
+    """Unlike `iter_lines`, this does not take the line separators inside a JSON string for ends of lines."""
+    rest = b""
+    for chunk in response.iter_bytes():
+        *lines, rest = (rest + chunk).split(b"\n")
+        yield from lines

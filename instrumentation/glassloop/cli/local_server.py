@@ -14,6 +14,7 @@ from filelock import FileLock, Timeout
 from glassloop.cli.errors import CommandError
 from glassloop.cli.installation import require_server_extra
 from glassloop.core.home import ServerAddress, make_private_directory, recorded_server
+from glassloop.core.settings import settings_path
 
 # The library never imports the server, which is a program of its own.
 _SERVER_COMMAND = (sys.executable, "-P", "-m", "glassloop_server")
@@ -77,7 +78,7 @@ def start_in_background(home: Path) -> subprocess.Popen[bytes]:
             stdout=log,
             stderr=log,
             cwd=home,
-            env=os.environ | {"GLASSLOOP_HOME": str(home)},
+            env=os.environ | {"GLASSLOOP_HOME": str(home), "GLASSLOOP_CONFIG": str(settings_path() or "")},
             start_new_session=True,
         )
 

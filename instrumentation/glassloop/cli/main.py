@@ -8,9 +8,9 @@ from typing import Annotated, Literal
 import typer
 from typer import Argument, Option
 
-from glassloop.cli import auditing, stepping_in
+from glassloop.cli import auditing, datasets, stepping_in, testing
 from glassloop.cli.errors import CommandError
-from glassloop.cli.options import AsJson, Limit, RunReference
+from glassloop.cli.options import AsJson, Days, Limit, RunReference
 from glassloop.core.display import printable
 from glassloop.core.settings import SettingsError, home, parse_fleet_settings, read_settings_file
 from glassloop.core.version import VERSION
@@ -19,6 +19,8 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 
 app.add_typer(stepping_in.app)
 app.add_typer(auditing.app)
+app.add_typer(testing.app)
+app.add_typer(datasets.app)
 
 
 def _print_version(wanted: bool) -> None:
@@ -53,7 +55,8 @@ def runs(
     user: str | None = None,
     conversation: str | None = None,
     tag: str | None = None,
-    finding: Annotated[str | None, Option(help="A kind of finding, or `any`.")] = None,
+    version: str | None = None,
+    finding: Annotated[str | None, Option(help="A kind of finding, `any` or `none`.")] = None,
     sort: Annotated[str, Option(help="start, duration, cost, tokens, calls or tool_calls.")] = "start",
     as_json: AsJson = False,
 ) -> None:
@@ -71,6 +74,7 @@ def runs(
         user=user,
         conversation=conversation,
         tag=tag,
+        version=version,
         finding=finding,
         sort=sort,
     )
@@ -137,7 +141,7 @@ def search(text: str, limit: Limit = 20, as_json: AsJson = False) -> None:
 @app.command()
 def cost(
     by: Literal["user", "conversation", "model", "tool"] = "user",
-    days: Annotated[int, Option(min=1, help="How far back to look.")] = 7,
+    days: Days = 7,
     limit: Limit = 20,
     as_json: AsJson = False,
 ) -> None:
@@ -156,7 +160,7 @@ def cost(
 def findings(
     kind: str | None = None,
     service: str | None = None,
-    days: Annotated[int, Option(min=1, help="How far back to look.")] = 7,
+    days: Days = 7,
     limit: Limit = 20,
     as_json: AsJson = False,
 ) -> None:

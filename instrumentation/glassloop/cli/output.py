@@ -184,6 +184,11 @@ def print_run(run: Json, console_url: str) -> None:
     for finding in run["findings"]:
         wasted = f" Wasted: {_waste(finding)}, {finding['wasted_tokens']:,} tokens." * bool(finding["wasted_tokens"])
         console.print(Text.assemble(_kind(finding), display.printable(f": {finding['message']}"), (wasted, "dim")))
+    for item in run["evaluations"]:
+        verdict = item["label"] or f"{item['score']:g} of 5"
+        console.print(
+            _text(f"{item['source']} {item['name']}: {verdict}. {item['explanation']}".replace("feedback ", "", 1))
+        )
     if run["output"] and run["status"] == "completed":
         console.print(Text(display.printable(run["output"]), "italic"))
     console.print(Text(display.printable(f"{console_url}/runs/{run['id']}"), "dim"), soft_wrap=True)

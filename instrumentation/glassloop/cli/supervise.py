@@ -32,7 +32,7 @@ def run_command(command: list[str]) -> int:
         ensure_server(home())
     with tempfile.TemporaryDirectory(prefix="glassloop-", ignore_cleanup_errors=True) as name:
         directory = Path(name)
-        child = _start(command, os.environ | environment_for_children() | {DIRECTORY_VARIABLE: name})
+        child = start_command(command, os.environ | environment_for_children() | {DIRECTORY_VARIABLE: name})
         side_jobs = _SideJobs(directory, destination)
         with signals_passed_to(child):
             while child.returncode is None:
@@ -50,11 +50,13 @@ def run_command(command: list[str]) -> int:
     return child.returncode
 
 
-def _start(command: list[str], environment: dict[str, str]) -> subprocess.Popen[bytes]:
+def start_command(
+    command: list[str], environment: dict[str, str], directory: Path | None = None
+) -> subprocess.Popen[bytes]:
     # In an environment that is not activated, `python` may exist only beside this program.
     program = shutil.which(command[0]) or shutil.which(command[0], path=Path(sys.executable).parent)
     try:
-        return subprocess.Popen([program or command[0], *command[1:]], env=environment, close_fds=False)
+        return subprocess.Popen([program or command[0], *command[1:]], env=environment, cwd=directory, close_fds=False)
     except OSError as error:
         hint = f"; try: glassloop run python {command[0]}" if command[0].endswith(".py") else ""
         exit_code = 127 if isinstance(error, FileNotFoundError) else 126

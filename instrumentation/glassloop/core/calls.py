@@ -36,6 +36,8 @@ class Request(Struct, frozen=True, kw_only=True):
     # Who the agent told the provider that its user is.
     user: str = ""
     forces_tool: bool = False
+    # The reply is fetched later, by another request.
+    is_background: bool = False
     # Set when the provider keeps the history, and the request only names it.
     previous_response_id: str = ""
     provider_conversation_id: str = ""

@@ -10,7 +10,7 @@ Duration = Annotated[float, Meta(ge=0, le=1e6)]
 
 RunAction = Literal["pause", "resume", "stop", "note", "plan"]
 # How an approval ended for the agent; and what else it has to tell.
-Ending = Literal["carried out", "withdrawn", "unanswered", "refused"]
+Ending = Literal["received", "held back", "withdrawn", "unanswered", "refused"]
 News = Literal["hand over", "pause expired", "note undelivered", "pin"]
 
 

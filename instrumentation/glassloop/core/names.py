@@ -58,6 +58,7 @@ FOLLOWS_CALL = "glassloop.call.follows.number"
 AMBIGUOUS = "glassloop.call.follows.ambiguous"
 HISTORY_AT_PROVIDER = "glassloop.call.history_at_provider"
 TWIN = "glassloop.call.twin"
+OWN_CONTEXT = "glassloop.call.own_context"
 EDITED = "glassloop.call.edited"
 SERVICE_TIER = "glassloop.call.service_tier"
 PENDING_EVENT = "glassloop.call.pending"
@@ -88,6 +89,7 @@ TOOL_SHARED = "glassloop.tool.shared_time"
 TOOL_RESULT = "glassloop.tool.result.message"
 TOOL_RESULT_PART = "glassloop.tool.result.part"
 TOOL_RESULT_SIZE = "glassloop.tool.result.size"
+TOOL_RETURNED_TEXT = "glassloop.tool.returned_text"
 TOOL_RETURNED = "glassloop.tool.returned.message"
 TOOL_ARGUMENTS = "glassloop.tool.arguments.message"
 TOOL_ARGUMENT_HASH = "glassloop.tool.arguments.hash"
@@ -142,6 +144,22 @@ GUARD_LIMIT = "glassloop.guard.limit"
 GUARD_REASON = "glassloop.guard.reason"
 GUARD_ENFORCED = "glassloop.guard.enforced"
 BUDGET_USED = "glassloop.budget.used"
+
+# A verdict on a run's answer
+EVALUATION_EVENT = "gen_ai.evaluation.result"
+EVALUATION_NAME = "gen_ai.evaluation.name"
+EVALUATION_SCORE = "gen_ai.evaluation.score.value"
+EVALUATION_LABEL = "gen_ai.evaluation.score.label"
+EVALUATION_EXPLANATION = "gen_ai.evaluation.explanation"
+EVALUATION_SOURCE = "glassloop.evaluation.source"
+EVALUATION_AUTHOR = "glassloop.evaluation.author"
+EVALUATION_COST = "glassloop.evaluation.cost"
+
+# The event that holds the messages after an imported transcript's last reply.
+UNANSWERED = "unanswered messages"
+
+# How a version starts that we have derived.
+DERIVED_VERSION = "auto-"
 
 # What glassloop itself lost
 LOSS_EVENT = "glassloop.loss"

@@ -82,6 +82,8 @@ class CallRecord(SpanRecord, frozen=True, kw_only=True):
     cause_span_id: str
     twin: Twin | None
     edited: bool
+    # The context before our edits, if there were any.
+    own_context: str
     attempts: tuple[Attempt, ...]
     outcome: Outcome
     response_id: str
@@ -123,6 +125,10 @@ class ToolRecord(SpanRecord, frozen=True, kw_only=True):
     # What the tool got, returned and raised, where the reply and the next request do not show it.
     arguments: int | None = None
     returned: int | None = None
+    # It returned a text, which could otherwise not be told from the value that the text spells.
+    returned_text: bool = False
+    # By a reviewer.
+    edited: bool = False
     error: int | None = None
 
 
@@ -277,6 +283,22 @@ class FindingRecord(Struct, frozen=True, kw_only=True):
     waste_before: Waste
 
 
+class EvaluationRecord(Struct, frozen=True, kw_only=True):
+    """For each run, source, name and author, the newest stands."""
+
+    run_id: str
+    time: int
+    source: Literal["rule", "judge", "feedback", "review"]
+    name: str
+    score: float
+    label: str = ""
+    explanation: str = ""
+    author: str = ""
+    cost: float | None = None
+    trace_id: str = ""
+    span_id: str = ""
+
+
 class LossRecord(Struct, frozen=True):
     id: str
     time: int
@@ -291,7 +313,7 @@ class CrashRecord(Struct, frozen=True):
     error_type: str
 
 
-EventRecord = RunState | PendingCall | PendingWork | MessageRecord | FindingRecord | LossRecord
+EventRecord = RunState | PendingCall | PendingWork | MessageRecord | FindingRecord | EvaluationRecord | LossRecord
 Record = SpanRecord | EventRecord | CrashRecord
 
 # Takes a record for export without blocking. False if it had to be dropped.

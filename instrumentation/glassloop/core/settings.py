@@ -13,13 +13,17 @@ from msgspec import Meta
 from glassloop.core.control_settings import ApprovalRule, ControlSettings
 from glassloop.core.detector_settings import DetectorSettings
 from glassloop.core.policy_settings import BudgetSettings, GuardSettings
-from glassloop.core.section import Dollars, Seconds, Section
+from glassloop.core.quality_settings import JudgeSettings, QualitySettings
+from glassloop.core.section import Dollars, Seconds, Section, check_patterns
 from glassloop.core.settings_errors import explain
 
 CONTENT_VARIABLE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
+REPLAY_VARIABLE = "GLASSLOOP_REPLAY"
 
 # Sections that a running process takes up again, and that a server may set for its fleet.
-RELOADED = ("prices", "detectors", "guards", "budgets")
+RELOADED = ("prices", "detectors", "guards", "budgets", "quality")
+# Sections that the server reads.
+FOR_SERVER = ("judge",)
 
 ContentMode = Literal["DEFAULT", "NO_CONTENT", "SPAN_ONLY", "EVENT_ONLY", "SPAN_AND_EVENT"]
 _CONTENT_MODES: dict[str, ContentMode] = {
@@ -57,7 +61,7 @@ class ToolSettings(Section, frozen=True):
     output_tools: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        _check_patterns(self.error_patterns)
+        check_patterns(self.error_patterns)
 
 
 class PrivacySettings(Section, frozen=True):
@@ -68,7 +72,7 @@ class PrivacySettings(Section, frozen=True):
     attachment_megabytes: Annotated[float, Meta(ge=0, le=1000)] = 20.0
 
     def __post_init__(self) -> None:
-        _check_patterns(self.patterns)
+        check_patterns(self.patterns)
 
 
 class IdentitySettings(Section, frozen=True):
@@ -76,14 +80,6 @@ class IdentitySettings(Section, frozen=True):
 
     user: tuple[Annotated[str, Meta(pattern="^(provider|(header|baggage):.+)$")], ...] = ("provider",)
     conversation: tuple[Annotated[str, Meta(pattern="^(thread|(header|baggage):.+)$")], ...] = ("thread",)
-
-
-def _check_patterns(patterns: tuple[str, ...]) -> None:
-    for pattern in patterns:
-        try:
-            re.compile(pattern)
-        except re.error as error:
-            raise ValueError(f"the pattern {pattern!r} is no regular expression: {error}") from None
 
 
 class RunSettings(Section, frozen=True):
@@ -112,6 +108,8 @@ class Settings(Section, frozen=True):
     budgets: BudgetSettings = BudgetSettings()
     fleet: FleetSettings = FleetSettings()
     control: ControlSettings = ControlSettings()
+    quality: QualitySettings = QualitySettings()
+    judge: JudgeSettings = JudgeSettings()
 
 
 def home() -> Path:

@@ -23,7 +23,7 @@ class Captured(Struct, frozen=True):
         return jsonio.as_text(self.value) if self.json.startswith(b'"') else self.json.decode()
 
 
-def capture(value: Any) -> Captured:
+def capture(value: Any, *, is_field: bool = False) -> Captured:
     """An object with no JSON form is named by its type: `repr` may run a query, and iterating may use it up."""
     unknown: list[str] = []
 
@@ -42,5 +42,20 @@ def capture(value: Any) -> Captured:
 
     with suppress(Exception):
         return Captured(jsonio.dumps(msgspec.to_builtins(value, enc_hook=convert, str_keys=True)), not unknown)
+    if isinstance(value, dict) and not is_field and all(isinstance(key, str) for key in value):
+        # One argument, such as a framework's context, must not hide the others.
+        fields = {key: capture(item, is_field=True).value for key, item in value.items()}
+        return Captured(jsonio.dumps(fields), is_whole=False)
     # It holds itself, or has keys that JSON cannot have.
     return Captured(jsonio.dumps(f"<{type(value).__name__}>"), is_whole=False)
+
+
+def as_type(value: Any, kind: Any) -> Any:
+    """The way back from JSON."""
+    return msgspec.convert(value, kind, dec_hook=_validated)
+
+
+def _validated(kind: Any, value: Any) -> Any:
+    if not hasattr(kind, "model_validate"):
+        raise TypeError(f"no {kind} can be made from JSON")
+    return kind.model_validate(value)

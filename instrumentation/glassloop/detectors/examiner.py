@@ -13,9 +13,11 @@ from glassloop.core import jsonio
 from glassloop.core.detector_settings import DetectorSettings
 from glassloop.core.faults import contained, lose
 from glassloop.core.ids import new_id
+from glassloop.core.quality_settings import Rule
 from glassloop.core.records import FindingRecord, Sink, Waste
 from glassloop.core.redaction import Redactor
 from glassloop.detectors import BUILT_IN, Detector, instructions, loops, memory, plans, waste
+from glassloop.detectors.rules import evaluations
 from glassloop.detectors.wording import shortened, without_quotations
 from glassloop.runs.events import Declared, Event, Replied, Requested, RunEnded, ToolEnded
 from glassloop.runs.state import Run
@@ -34,6 +36,7 @@ registered: list[Detector] = []
 class Examiner:
     def __init__(self, settings: DetectorSettings, redactor: Redactor, sink: Sink, *, keeps_content: bool) -> None:
         self.settings = settings
+        self.rules: tuple[Rule, ...] = ()
         self._redactor = redactor
         self._sink = sink
         self._keeps_content = keeps_content
@@ -52,8 +55,20 @@ class Examiner:
                 with contained("reporting a finding"):
                     hidden = f"{finding.kind} (content is off)"
                     self._report(run, finding if self._keeps_content else replace(finding, message=hidden, subject=""))
+        if self.rules:
+            with contained("checking an answer"):
+                self._check_answer(run, event)
         if isinstance(event, RunEnded):
             self._release(run)
+
+    def _check_answer(self, run: Run, event: Event) -> None:
+        if isinstance(event, Replied):
+            run.answer = event.answer if event.is_answer else None
+        elif isinstance(event, RunEnded) and run.answer is not None:
+            answer, run.answer = run.answer, None
+            redactor = (run.redactor or self._redactor) if self._keeps_content else None
+            for record in evaluations(run.identity, answer, self.rules, redactor):
+                self._sink(record)
 
     def _own_findings(self, trail: Trail, event: Event) -> Iterator[Finding]:
         for detector in dict.fromkeys([*registered, *filter(None, map(_load, self.settings.custom))]):

@@ -18,7 +18,7 @@ from glassloop.dialects import (
     openai_responses,
 )
 from glassloop.dialects.common import Results
-from glassloop.dialects.streams import Framing, Written
+from glassloop.dialects.streams import Framing, encode_reply
 
 
 class Dialect(Protocol):
@@ -61,7 +61,11 @@ class ChatDialect(Dialect, Protocol):
     def edit_stream(self, events: list[bytes], edits: dict[int, Object]) -> tuple[Framing, list[Any]]:
         """The stream again, with other arguments for some of its tool calls."""
 
-    def write_reply(self, request: Request, path: str, text: str) -> Written: ...
+    def write_reply(self, request: Request, text: str) -> Object:
+        """A whole reply of our own."""
+
+    def write_stream(self, reply: Object, path: str) -> tuple[Framing, list[Any]]:
+        """A whole reply, as the provider would stream it."""
 
 
 _CHAT: tuple[ChatDialect, ...] = (openai_chat, openai_responses, anthropic, gemini, bedrock, ollama)
@@ -80,6 +84,11 @@ def read_entry(dialect: str, entry: Entry) -> Message:
     if entry.kind == "parameters":
         return Message("parameters", (Text(jsonio.as_text(value)),))
     return DIALECTS[dialect].read_message(entry.slot, value)
+
+
+def render_reply(request: Request, path: str, reply: Object) -> tuple[str, bytes]:
+    """Its content type and its body, streamed if the request asks for that."""
+    return encode_reply(CHAT_DIALECTS[request.dialect].write_stream(reply, path) if request.streamed else reply)
 
 
 def read_error(status: int, body: bytes) -> Failure:

@@ -8,7 +8,7 @@ from glassloop.core.ids import new_id
 from glassloop.core.jsonio import Encoded, Object, array, as_text, count, loads_or_text, obj, objects, string
 from glassloop.core.messages import Message, Part, ToolCall, ToolResult
 from glassloop.dialects import common
-from glassloop.dialects.streams import Framing, Written, decode_events
+from glassloop.dialects.streams import Framing, decode_events
 
 NAME = "anthropic.messages"
 PROVIDER = "anthropic"
@@ -171,22 +171,25 @@ def edit_stream(events: list[bytes], edits: dict[int, Object]) -> tuple[Framing,
     return "sse", decoded
 
 
-def write_reply(request: Request, path: str, text: str) -> Written:
-    usage, ending = {"input_tokens": 0, "output_tokens": 0}, {"stop_reason": "end_turn", "stop_sequence": None}
-    head = {
-        "id": f"msg_glassloop{new_id()}",
-        "type": "message",
-        "role": "assistant",
-        "model": request.model,
-        "usage": usage,
-    }
-    if not request.streamed:
-        return head | ending | {"content": [{"type": "text", "text": text}]}
-    return "aws_chunks" if path.endswith("-stream") else "sse", [
-        {"type": "message_start", "message": head | {"content": []}},
-        {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}},
-        {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": text}},
-        {"type": "content_block_stop", "index": 0},
-        {"type": "message_delta", "delta": ending, "usage": usage},
-        {"type": "message_stop"},
-    ]
+def write_reply(request: Request, text: str) -> Object:
+    head = {"id": f"msg_glassloop{new_id()}", "type": "message", "role": "assistant", "model": request.model}
+    ending = {"stop_reason": "end_turn", "stop_sequence": None, "usage": {"input_tokens": 0, "output_tokens": 0}}
+    return head | ending | {"content": [{"type": "text", "text": text}]}
+
+
+def write_stream(reply: Object, path: str) -> tuple[Framing, list[Any]]:
+    ending = {key: reply.get(key) for key in ("stop_reason", "stop_sequence")}
+    events: list[Object] = [{"type": "message_start", "message": reply | dict.fromkeys(ending) | {"content": []}}]
+    for index, block in enumerate(objects(reply.get("content"))):
+        start, deltas = dict(block), []
+        for key in [key for key in ("text", "thinking", "signature") if key in block]:
+            start[key] = ""
+            deltas.append({"type": f"{key}_delta", key: block[key]})
+        if "input" in block:
+            start["input"] = {}
+            deltas.append({"type": "input_json_delta", "partial_json": as_text(block["input"])})
+        events.append({"type": "content_block_start", "index": index, "content_block": start})
+        events += [{"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas]
+        events.append({"type": "content_block_stop", "index": index})
+    events += [{"type": "message_delta", "delta": ending, "usage": obj(reply.get("usage"))}, {"type": "message_stop"}]
+    return "aws_chunks" if path.endswith("-stream") else "sse", events

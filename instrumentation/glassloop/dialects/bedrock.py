@@ -7,7 +7,7 @@ from glassloop.core.calls import Reply, Request, Usage
 from glassloop.core.jsonio import Encoded, Object, as_text, count, loads_or_text, obj, objects, string
 from glassloop.core.messages import Message, Opaque, Part, Reasoning, Text, ToolCall, ToolDefinition, ToolResult
 from glassloop.dialects import common
-from glassloop.dialects.streams import Framing, Written, decode_events
+from glassloop.dialects.streams import Framing, decode_events
 
 NAME = "bedrock.converse"
 PROVIDER = "aws.bedrock"
@@ -169,15 +169,24 @@ def edit_stream(events: list[bytes], edits: dict[int, Object]) -> tuple[Framing,
     return "aws", decoded
 
 
-def write_reply(request: Request, path: str, text: str) -> Written:
+def write_reply(request: Request, text: str) -> Object:
     figures = {"usage": {"inputTokens": 0, "outputTokens": 0, "totalTokens": 0}, "metrics": {"latencyMs": 0}}
-    if not request.streamed:
-        message = {"role": "assistant", "content": [{"text": text}]}
-        return {"output": {"message": message}, "stopReason": "end_turn", **figures}
-    return "aws", [
-        {"messageStart": {"role": "assistant"}},
-        {"contentBlockDelta": {"contentBlockIndex": 0, "delta": {"text": text}}},
-        {"contentBlockStop": {"contentBlockIndex": 0}},
-        {"messageStop": {"stopReason": "end_turn"}},
-        {"metadata": figures},
-    ]
+    return {
+        "output": {"message": {"role": "assistant", "content": [{"text": text}]}},
+        "stopReason": "end_turn",
+        **figures,
+    }
+
+
+def write_stream(reply: Object, path: str) -> tuple[Framing, list[Any]]:
+    events: list[Object] = [{"messageStart": {"role": "assistant"}}]
+    for index, block in enumerate(objects(obj(obj(reply.get("output")).get("message")).get("content"))):
+        place, deltas = {"contentBlockIndex": index}, [block]
+        if call := dict(obj(block.get("toolUse"))):
+            deltas = [{"toolUse": {"input": as_text(call.pop("input", {}))}}]
+            events.append({"contentBlockStart": place | {"start": {"toolUse": call}}})
+        elif reasoning := obj(obj(block.get("reasoningContent")).get("reasoningText")):
+            deltas = [{"reasoningContent": {key: value}} for key, value in reasoning.items()]
+        events += [*({"contentBlockDelta": place | {"delta": delta}} for delta in deltas), {"contentBlockStop": place}]
+    figures = {key: reply[key] for key in ("usage", "metrics") if key in reply}
+    return "aws", [*events, {"messageStop": {"stopReason": reply.get("stopReason", "end_turn")}}, {"metadata": figures}]

@@ -139,7 +139,8 @@ def flatten(content: Any) -> str:
 
 def tool_definitions(tools: Any) -> Message:
     definitions = []
-    for tool in objects(tools):
+    groups = (objects(tool.get("tools")) if tool.get("type") == "namespace" else [tool] for tool in objects(tools))
+    for tool in (tool for group in groups for tool in group):
         kind = string(tool.get("type"))
         spec = obj(tool.get(kind)) or tool
         schema = spec.get("parameters", spec.get("input_schema"))

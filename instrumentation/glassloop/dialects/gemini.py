@@ -10,7 +10,7 @@ from glassloop.core.calls import Failure, Reply, Request, Usage
 from glassloop.core.jsonio import Encoded, Object, array, as_text, count, loads_or_text, obj, objects, string
 from glassloop.core.messages import Message, Opaque, Part, Reasoning, Text, ToolCall, ToolDefinition, ToolResult
 from glassloop.dialects import common
-from glassloop.dialects.streams import Framing, Written, decode_events
+from glassloop.dialects.streams import Framing, decode_events
 
 NAME = "gemini"
 PROVIDER = "gcp.gemini"
@@ -192,7 +192,10 @@ def edit_stream(events: list[bytes], edits: dict[int, Object]) -> tuple[Framing,
     return "sse", [whole]
 
 
-def write_reply(request: Request, path: str, text: str) -> Written:
+def write_reply(request: Request, text: str) -> Object:
     candidate = {"content": {"role": "model", "parts": [{"text": text}]}, "finishReason": "STOP"}
-    whole = {"candidates": [candidate], "modelVersion": request.model, "usageMetadata": {"totalTokenCount": 0}}
-    return ("sse", [whole]) if request.streamed else whole
+    return {"candidates": [candidate], "modelVersion": request.model, "usageMetadata": {"totalTokenCount": 0}}
+
+
+def write_stream(reply: Object, path: str) -> tuple[Framing, list[Any]]:
+    return "sse", [reply]

@@ -6,7 +6,7 @@ from glassloop.core.calls import Reply, Request, Usage
 from glassloop.core.jsonio import Encoded, Object, array, count, obj, string
 from glassloop.core.messages import Message, Opaque, Reasoning
 from glassloop.dialects import common, openai_chat
-from glassloop.dialects.streams import Framing, Written, decode_events
+from glassloop.dialects.streams import Framing, decode_events
 
 NAME = "ollama"
 PROVIDER = "ollama"
@@ -105,9 +105,9 @@ def edit_stream(events: list[bytes], edits: dict[int, Object]) -> tuple[Framing,
     return "ndjson", [whole]
 
 
-def write_reply(request: Request, path: str, text: str) -> Written:
+def write_reply(request: Request, text: str) -> Object:
     said = {"message": {"role": "assistant", "content": text}} if request.operation == "chat" else {"response": text}
-    whole = {
+    return {
         "model": request.model,
         **said,
         "done": True,
@@ -115,4 +115,7 @@ def write_reply(request: Request, path: str, text: str) -> Written:
         "prompt_eval_count": 0,
         "eval_count": 0,
     }
-    return ("ndjson", [whole]) if request.streamed else whole
+
+
+def write_stream(reply: Object, path: str) -> tuple[Framing, list[Any]]:
+    return "ndjson", [reply]

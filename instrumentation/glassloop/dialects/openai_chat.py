@@ -12,7 +12,7 @@ from glassloop.core.ids import new_id
 from glassloop.core.jsonio import Encoded, Object, as_text, count, obj, objects, string
 from glassloop.core.messages import Message, Opaque, Part, Reasoning, Refusal, ToolCall, ToolResult
 from glassloop.dialects import common
-from glassloop.dialects.streams import Framing, Written, decode_events
+from glassloop.dialects.streams import Framing, decode_events
 
 NAME = "openai.chat"
 PROVIDER = "openai"
@@ -284,21 +284,26 @@ def edit_stream(events: list[bytes], edits: dict[int, Object]) -> tuple[Framing,
     whole = read_stream(events).body
     for index, arguments in edits.items():
         edit_call(whole, index, arguments)
-    head, choice = whole | {"object": "chat.completion.chunk", "usage": None}, whole["choices"][0]
-    for index, call in enumerate(objects(choice["message"].get("tool_calls"))):
-        call["index"] = index
-    chunks = [
-        head | {"choices": [{"index": 0, "delta": choice["message"], "finish_reason": None}]},
-        head | {"choices": [{"index": 0, "delta": {}, "finish_reason": choice["finish_reason"]}]},
-    ]
-    usage: list[Object] = [head | {"choices": [], "usage": whole["usage"]}] if "usage" in whole else []
-    return "sse", [*chunks, *usage, "[DONE]"]
+    return write_stream(whole, "")
 
 
-def write_reply(request: Request, path: str, text: str) -> Written:
+def write_reply(request: Request, text: str) -> Object:
     usage = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
     head = {"id": f"glassloop-{new_id()}", "created": 0, "model": request.model, "usage": usage}
-    message, choice = {"role": "assistant", "content": text}, {"index": 0, "finish_reason": "stop"}
-    if request.streamed:
-        return "sse", [head | {"object": "chat.completion.chunk", "choices": [choice | {"delta": message}]}, "[DONE]"]
-    return head | {"object": "chat.completion", "choices": [choice | {"message": message}]}
+    choice = {"index": 0, "finish_reason": "stop", "message": {"role": "assistant", "content": text}}
+    return head | {"object": "chat.completion", "choices": [choice]}
+
+
+def write_stream(reply: Object, path: str) -> tuple[Framing, list[Any]]:
+    head = {key: value for key, value in reply.items() if key != "usage"} | {"object": "chat.completion.chunk"}
+    chunks: list[Object] = []
+    for index, choice in enumerate(objects(reply.get("choices"))):
+        delta = dict(obj(choice.get("message")))
+        if calls := objects(delta.get("tool_calls")):
+            delta["tool_calls"] = [call | {"index": place} for place, call in enumerate(calls)]
+        ending: Object = {"index": index, "delta": {}, "finish_reason": choice.get("finish_reason")}
+        chunks += [head | {"choices": [part]} for part in (ending | {"delta": delta, "finish_reason": None}, ending)]
+    # With no chunk of its own: an agent that has not asked for one may take every chunk to have a choice.
+    if chunks and reply.get("usage"):
+        chunks[-1]["usage"] = reply["usage"]
+    return "sse", [*chunks, "[DONE]"]

@@ -60,3 +60,11 @@ def _dimensions(vector: Any) -> int | None:
 
 def read_stream(events: list[bytes]) -> Reply:
     raise ValueError("embeddings are never streamed")
+
+
+def with_stand_in_vectors(reply: Object) -> Object:
+    """A stored reply, with as many vectors as it had, all the same."""
+    shape = obj(reply.get("data"))
+    vector = [1.0] + [0.0] * ((count(shape.get("dimensions")) or 1) - 1)
+    indexes = range(count(shape.get("vectors")) or 0)
+    return reply | {"data": [{"object": "embedding", "index": index, "embedding": vector} for index in indexes]}

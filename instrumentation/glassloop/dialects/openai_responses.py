@@ -7,7 +7,7 @@ from glassloop.core.ids import new_id
 from glassloop.core.jsonio import Encoded, Object, as_text, count, loads, obj, objects, string
 from glassloop.core.messages import Message, Opaque, Reasoning, ToolCall, ToolResult
 from glassloop.dialects import common
-from glassloop.dialects.streams import Framing, Written, decode_events
+from glassloop.dialects.streams import Framing, decode_events
 
 # How the id of a reply of ours starts.
 OWN_ID = "resp_glassloop"
@@ -50,6 +50,7 @@ def read_request(path: str, fields: dict[str, Encoded]) -> Request | None:
         output_schema=common.output_schema(obj(values.get("text")).get("format")),
         service_tier=string(values.get("service_tier")),
         user=body.user(),
+        is_background=body.values.get("background") is True and body.values.get("stream") is not True,
         forces_tool=body.forces_tool(),
         previous_response_id=string(values.get("previous_response_id")),
         provider_conversation_id=string(conversation) or string(obj(conversation).get("id")),
@@ -200,8 +201,10 @@ def allow_only(body: Object, tool: str | None) -> None:
 
 
 def insert_turn(body: Object, from_end: int, reply: Object, results: common.Results) -> None:
-    # A conversation at the provider has the reply already.
-    turn = [] if body.get("conversation") else objects(reply.get("output"))
+    turn = objects(reply.get("output"))
+    if body.get("conversation"):
+        # The provider has kept the reply, and all that came before it.
+        turn, body["input"], from_end = [], [], 0
     if body.get("store") is False:
         # The provider has kept nothing for an id to name.
         kept = (item for item in turn if item.get("type") != "reasoning" or item.get("encrypted_content"))
@@ -255,29 +258,42 @@ def skip_own_reply(body: Object) -> None:
         _input_of(body)[:0] = [output | {"call_id": call_id} for call_id in open_calls]
 
 
-def write_reply(request: Request, path: str, text: str) -> Written:
+def write_reply(request: Request, text: str) -> Object:
     part = {"type": "output_text", "text": text, "annotations": []}
     item = {"type": "message", "id": f"msg_{new_id()}", "role": "assistant", "status": "completed", "content": [part]}
     details = {"input_tokens_details": {"cached_tokens": 0}, "output_tokens_details": {"reasoning_tokens": 0}}
     usage = {"input_tokens": 0, "output_tokens": 0, "total_tokens": 0, **details}
-    head = {
-        "id": _own_id(request),
-        "object": "response",
-        "created_at": 0,
-        "model": request.model,
-        "tools": [],
-    }
-    whole = head | {"status": "completed", "output": [item], "usage": usage}
-    if not request.streamed:
-        return whole
-    place = {"item_id": item["id"], "output_index": 0, "content_index": 0}
-    events: list[Object] = [
-        {"type": "response.created", "response": head | {"status": "in_progress", "output": []}},
-        {"type": "response.output_item.added", "output_index": 0, "item": item | {"content": []}},
-        {"type": "response.content_part.added", **place, "part": part | {"text": ""}},
-        {"type": "response.output_text.delta", **place, "delta": text, "logprobs": []},
-        {"type": "response.output_text.done", **place, "text": text, "logprobs": []},
-        {"type": "response.output_item.done", "output_index": 0, "item": item},
-        {"type": "response.completed", "response": whole},
-    ]
+    head = {"id": _own_id(request), "object": "response", "created_at": 0, "model": request.model, "tools": []}
+    return head | {"status": "completed", "output": [item], "usage": usage}
+
+
+def write_stream(reply: Object, path: str) -> tuple[Framing, list[Any]]:
+    events: list[Object] = [{"type": "response.created", "response": reply | {"status": "in_progress", "output": []}}]
+    for index, item in enumerate(objects(reply.get("output"))):
+        events += [event | {"output_index": index} for event in _item_events(item)]
+    events.append({"type": f"response.{reply.get('status') or 'completed'}", "response": reply})
     return "sse", [event | {"sequence_number": number} for number, event in enumerate(events)]
+
+
+def _item_events(item: Object) -> list[Object]:
+    start, named = item, {"item_id": item.get("id")}
+    events: list[Object] = []
+    if item.get("type") == "function_call":
+        start, arguments = item | {"arguments": ""}, item.get("arguments")
+        events.append({"type": "response.function_call_arguments.delta", **named, "delta": arguments})
+        events.append({"type": "response.function_call_arguments.done", **named, "arguments": arguments})
+    elif item.get("type") == "message":
+        start = item | {"content": []}
+        for index, part in enumerate(objects(item.get("content"))):
+            place, key = named | {"content_index": index}, "refusal" if "refusal" in part else "text"
+            events += [
+                {"type": "response.content_part.added", **place, "part": part | {key: ""}},
+                {"type": f"response.{part.get('type')}.delta", **place, "delta": part.get(key), "logprobs": []},
+                {"type": f"response.{part.get('type')}.done", **place, key: part.get(key), "logprobs": []},
+                {"type": "response.content_part.done", **place, "part": part},
+            ]
+    return [
+        {"type": "response.output_item.added", "item": start},
+        *events,
+        {"type": "response.output_item.done", "item": item},
+    ]

@@ -11,6 +11,7 @@ from glassloop.core.detector_settings import KINDS, DetectorSettings
 from glassloop.core.prices import Bill
 from glassloop.core.records import (
     CallRecord,
+    EvaluationRecord,
     EventRecord,
     FindingRecord,
     GuardRecord,
@@ -117,6 +118,7 @@ def _call(call: CallRecord) -> Attributes:
         names.CAUSE: call.cause_span_id,
         names.TWIN: call.twin and call.twin.span_id,
         names.EDITED: call.edited or None,
+        names.OWN_CONTEXT: call.own_context,
         names.PROVIDER: call.provider,
         names.SERVER_ADDRESS: call.endpoint.host,
         names.SERVER_PORT: call.endpoint.port,
@@ -184,7 +186,9 @@ def _tool(tool: ToolRecord) -> Attributes:
         names.TOOL_RESULT_SIZE: tool.result_size,
         names.TOOL_ARGUMENT_HASH: tool.argument_hash and f"{tool.argument_hash:016x}",
         names.TOOL_ARGUMENTS: tool.arguments,
+        names.EDITED: tool.edited or None,
         names.TOOL_RETURNED: tool.returned,
+        names.TOOL_RETURNED_TEXT: tool.returned_text or None,
         names.ERROR_MESSAGE: tool.error,
     }
 
@@ -217,6 +221,19 @@ def _finding(finding: FindingRecord) -> Attributes:
     }
 
 
+def _evaluation(evaluation: EvaluationRecord) -> Attributes:
+    return {
+        names.RUN_ID: evaluation.run_id,
+        names.EVALUATION_SOURCE: evaluation.source,
+        names.EVALUATION_NAME: evaluation.name,
+        names.EVALUATION_SCORE: float(evaluation.score),
+        names.EVALUATION_LABEL: evaluation.label,
+        names.EVALUATION_EXPLANATION: evaluation.explanation,
+        names.EVALUATION_AUTHOR: evaluation.author,
+        names.EVALUATION_COST: evaluation.cost,
+    }
+
+
 @lru_cache(maxsize=1)
 def _tuning(detectors: DetectorSettings) -> str:
     """So that the server examines a conversation as its agents would."""
@@ -233,6 +250,8 @@ def describe_event(record: EventRecord) -> tuple[str, Attributes]:
     if isinstance(record, LossRecord):
         loss = {names.LOSS_ID: record.id, names.LOSS_REASON: record.reason, names.LOSS_COUNT: record.count}
         return names.LOSS_EVENT, loss
+    if isinstance(record, EvaluationRecord):
+        return names.EVALUATION_EVENT, _evaluation(record)
     identity = {names.RUN_ID: record.run.id, names.CONVERSATION_ID: record.run.conversation_id}
     if isinstance(record, PendingCall):
         return names.PENDING_EVENT, identity | _request(record) | {names.PARENT_SPAN_ID: record.parent_span_id}

@@ -6,11 +6,13 @@ Prometheus keeps one sample for each series and millisecond. To keep processes f
 takes one of a few writer numbers, and stamps its samples with a random moment of the last two seconds.
 """
 
+import re
 import time
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from secrets import randbelow
 from typing import Any
 
@@ -23,12 +25,14 @@ from glassloop.core.version import VERSION
 from glassloop.export.instruments import Instrument
 from glassloop.export.measures import Labels, measures
 from glassloop.export.otlp import set_attributes
+from glassloop.export.version_quota import has_room_for
 
 _WRITERS = 32
 _JITTER = 2_000_000_000
 _MILLISECOND = 1_000_000
 _MOST_VALUES = 100
 _LONGEST_VALUE = 128
+_DERIVED = re.compile(rf"{names.DERIVED_VERSION}[0-9a-f]{{8}}")
 # The rest of the resource, such as the process id, would make a new series for each process.
 _RESOURCE_KEYS = (names.SERVICE_NAME, "service.namespace", "deployment.environment.name")
 
@@ -46,6 +50,7 @@ class Meter:
         self._resource = {key: resource.get(key) for key in _RESOURCE_KEYS}
         self._own_labels = {names.SERVICE_NAME: resource[names.SERVICE_NAME], names.WRITER: randbelow(_WRITERS)}
         self._seen: defaultdict[str, set[str]] = defaultdict(set)
+        self._has_room_for = lru_cache(maxsize=256)(has_room_for)
         self._points: dict[Instrument, dict[tuple[tuple[str, str], ...], _Point]] = {}
         self._last_stamp = time.time_ns() - 2 * _JITTER
 
@@ -67,7 +72,10 @@ class Meter:
         pairs = []
         for key, value in labels.items():
             seen = self._seen[key]
-            if value not in seen and len(seen) < _MOST_VALUES and len(value) <= _LONGEST_VALUE:
+            is_new = value not in seen and len(seen) < _MOST_VALUES and len(value) <= _LONGEST_VALUE
+            if is_new and not (
+                key == names.AGENT_VERSION and _DERIVED.fullmatch(value) and not self._has_room_for(value)
+            ):
                 seen.add(value)
             pairs.append((key, value if not value or value in seen else "_OTHER"))
         return tuple(pairs)

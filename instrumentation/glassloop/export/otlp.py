@@ -17,6 +17,7 @@ from glassloop.core import jsonio, names
 from glassloop.core.faults import contained
 from glassloop.core.records import (
     CallRecord,
+    EvaluationRecord,
     EventRecord,
     HttpRecord,
     LossRecord,
@@ -183,6 +184,8 @@ class Encoder:
         _merge_attributes(event, attributes)
         if isinstance(record, MessageRecord):
             event.body.string_value = _valid(record.body)
+        elif isinstance(record, EvaluationRecord):
+            event.trace_id, event.span_id = bytes.fromhex(record.trace_id), bytes.fromhex(record.span_id)
         elif not isinstance(record, LossRecord):
             event.trace_id = bytes.fromhex(record.run.trace_id)
         return event

@@ -3,6 +3,8 @@
 import os
 import socket
 import sys
+from datetime import UTC, datetime
+from functools import cache
 from pathlib import Path
 
 from glassloop.core import names
@@ -15,6 +17,7 @@ def describe_process() -> dict[str, str | int]:
     return {
         "host.name": socket.gethostname(),
         "process.pid": os.getpid(),
+        "process.creation.time": _first_seen(os.getpid()),
         "telemetry.sdk.language": "python",
         "telemetry.sdk.name": names.SCOPE,
         "telemetry.sdk.version": VERSION,
@@ -22,6 +25,12 @@ def describe_process() -> dict[str, str | int]:
         names.SERVICE_NAME: os.environ.get("OTEL_SERVICE_NAME") or given.get(names.SERVICE_NAME) or _program(),
         names.FORMAT: FORMAT,
     }
+
+
+@cache
+def _first_seen(pid: int) -> str:
+    """Containers reuse both host names and process ids."""
+    return datetime.now(UTC).isoformat()
 
 
 def _program() -> str:

@@ -7,7 +7,15 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from glassloop.core.faults import log
-from glassloop.core.settings import RELOADED, Settings, SettingsError, fleet_path, load_settings, settings_path
+from glassloop.core.settings import (
+    FOR_SERVER,
+    RELOADED,
+    Settings,
+    SettingsError,
+    fleet_path,
+    load_settings,
+    settings_path,
+)
 
 
 class Reloader:
@@ -40,6 +48,7 @@ class Reloader:
             log.warning("glassloop: %s; the last good settings stay in force", error)
             return
         self.settings = replace(self.settings, **{name: getattr(read, name) for name in RELOADED})
-        if fixed := [name for name in read.__struct_fields__ if getattr(read, name) != getattr(self.settings, name)]:
+        own = (name for name in read.__struct_fields__ if name not in FOR_SERVER)
+        if fixed := [name for name in own if getattr(read, name) != getattr(self.settings, name)]:
             log.warning("glassloop: changes to [%s] take effect at the next start", "], [".join(fixed))
         self._apply(self.settings)

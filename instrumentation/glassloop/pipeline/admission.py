@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from glassloop.pipeline.holding import HeldReply
 
 _LONGEST_WAIT_NANOSECONDS = 2_000_000_000
+_IN_BACKGROUND = Order("stop", "control.approvals", "A reply in the background cannot be held for approval.")
 
 
 @dataclass(eq=False, slots=True)
@@ -130,6 +131,8 @@ class Admission:
             return steering.fallback(request, http.endpoint.path, order, settings.budgets.fallback_reply)
         if order and order.action in ("stop", "fallback"):
             return steering.refusal(order)
+        if request.is_background and self._control.approvals.rules:
+            return steering.refusal(_IN_BACKGROUND)
         conversation = run.conversation
         if conversation.notes and http.is_signed:
             self._control.tell(run, "note undelivered", "a signed request cannot be edited")
@@ -137,9 +140,12 @@ class Admission:
         may_edit = (self._governor.enforces or self._control.is_on) and request.operation != "embeddings"
         if not may_edit or http.is_signed:
             return Send()
-        if steering.has_room(context):
+        # A call that a tool makes is not the agent's.
+        scope = approach.placement.scope
+        if steering.has_room(context) and not (scope and any(outer.kind == "tool" for outer in scope.outwards())):
             approach.additions += map(steering.marked, conversation.notes)
-            conversation.notes = ()
+            run.notes, conversation.notes = (*run.notes, *map(steering.marked, conversation.notes)), ()
+            approach.additions += steering.notes_cut_away(context, run, approach.additions)
         new = [*approach.additions, *([steering.words_for(order)] if order else [])]
         insertions = steering.insertions_for(context, conversation, new)
         model = settings.budgets.cheaper_than(request.model) if order and order.action == "degrade" else ""
@@ -147,7 +153,7 @@ class Admission:
         return steering.edit(context, http.body, http.endpoint.path, insertions, order, model, output_tools)
 
     def holds_reply(self, context: Context) -> bool:
-        """A stream is held only if it may ask for a tool that needs approval. To hold any other reply costs nothing."""
+        """The provider may have tools that a request does not list, so any rule holds every stream."""
         if not self._control.is_on or context.request.operation == "embeddings":
             return False
-        return not context.request.streamed or self._control.approvals.name_any(context.offered_tools())
+        return not context.request.streamed or bool(self._control.approvals.rules)

@@ -47,6 +47,7 @@ def call_record(
         cause_span_id=placement.cause_span_id,
         twin=call.twin,
         edited=call.sent is not call.context,
+        own_context=to_ranges(placement.unedited_numbers),
         attempts=tuple(call.attempts),
         outcome=result.outcome,
         response_id=reply.id if reply else "",

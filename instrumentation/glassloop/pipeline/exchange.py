@@ -8,7 +8,7 @@ from glassloop.core import jsonio
 from glassloop.core.calls import Attempt, Endpoint, Failure, Outcome, Reply
 from glassloop.core.records import Twin
 from glassloop.core.redaction import Redactor
-from glassloop.core.verdicts import Send
+from glassloop.core.verdicts import Answer, Send
 from glassloop.dialects import DIALECTS, read_error
 from glassloop.dialects.streams import is_stream_type, split_stream
 from glassloop.runs.context import Context
@@ -71,6 +71,10 @@ class Exchange:
         if self.first_chunk_at is None:
             self.first_chunk_at = time.time_ns()
         self.chunks.append(chunk)
+
+    def receive_whole(self, answer: Answer) -> None:
+        self.response = HttpResponse(answer.status, answer.headers.get("content-type", ""), should_retry=False)
+        self.chunks, self.read_to_end = [answer.body], True
 
     @property
     def is_stream(self) -> bool:

@@ -7,9 +7,9 @@ from glassloop.core import jsonio
 from glassloop.core.calls import Reply
 from glassloop.core.messages import Reasoning, ToolCall, ToolResult
 from glassloop.core.verdicts import FOR_PERSON, Answer
-from glassloop.dialects import CHAT_DIALECTS, streams
+from glassloop.dialects import CHAT_DIALECTS, openai_responses, streams
 from glassloop.pipeline.admission import Approach
-from glassloop.pipeline.exchange import Exchange, HttpResponse, Result
+from glassloop.pipeline.exchange import Exchange, Result
 from glassloop.policies import steering
 from glassloop.policies.approvals import Approval
 from glassloop.policies.control import Control
@@ -24,6 +24,7 @@ _NOT_RUN = "Not run, because another call of the same reply was rejected. Ask fo
 UNCHECKED = steering.refusal(
     Order("stop", "control.approvals", "A reply may ask for a tool that needs approval, and could not be checked.")
 )
+_SEVERAL = steering.refusal(Order("stop", "control.approvals", "A reply with several choices cannot be approved."))
 
 
 @dataclass(eq=False, slots=True)
@@ -48,7 +49,7 @@ class Holding:
         rules = {index: rule for index, call in enumerate(calls) if (rule := approvals.rule_for(call))}
         if reply is None or step is None or not step.tools or len(calls) > len(step.tools):
             is_doubtful = rules or (reply is None and approvals.name_any(approach.context.offered_tools()))
-            approach.verdict = UNCHECKED if is_doubtful else answer
+            approach.verdict = (_SEVERAL if reply and len(reply.choices) > 1 else UNCHECKED) if is_doubtful else answer
             return
         run, offered, said = step.run, approach.context.offered_tools(), reply.choices[0]
         held = approach.held = HeldReply(answer, reply, step)
@@ -99,6 +100,13 @@ class Holding:
         if edits:
             answer, reply = _edited(approach, held, edits)
             self._tracker.amend(held.step, approach.context, reply)
+            if approach.context.request.dialect == openai_responses.NAME:
+                # The next request may only name the provider's own copy of the call.
+                changed = (call for index, call in enumerate(reply.choices[0].tool_calls) if index in edits)
+                said = (
+                    f"A reviewer changed the call to {call.name}. It ran with: {call.arguments}" for call in changed
+                )
+                held.step.run.conversation.notes += tuple(said)
         for index in held.approvals:
             held.step.tools[index].approved = held.step.tools[index].arguments
         return answer
@@ -107,6 +115,9 @@ class Holding:
         calls, request = held.reply.choices[0].tool_calls, approach.context.request
         results = tuple((call, _told(reasons.get(index))) for index, call in enumerate(calls))
         self._tracker.refuse(held.step, [ToolResult(call.id, text, True) for call, text in results])
+        for index, approval in held.approvals.items():
+            if approval.decision and index not in reasons:
+                self._control.tell(held.step.run, "held back", approval.request.tool, approval.request.id)
         refusals = sum(isinstance(addition, Refused) for addition in approach.additions)
         can_ask_again = not approach.http.is_signed and steering.has_room(approach.context)
         if can_ask_again and refusals < _MOST_REFUSALS and all(call.kind == "function" for call in calls):
@@ -140,13 +151,14 @@ def _edited(approach: Approach, held: HeldReply, edits: dict[int, jsonio.Object]
         raw = jsonio.dumps(body)
     else:
         raw = streams.encode_like(content_type, dialect.edit_stream(events, edits))
-    again = Exchange(0, response=HttpResponse(answer.status, content_type), chunks=[raw], read_to_end=True)
+    edited, again = Answer(answer.status, answer.headers, raw), Exchange(0)
+    again.receive_whole(edited)
     again.call = approach.exchange.call
     reply, before = again.result().reply, held.reply.choices[0].tool_calls
     wanted = [(call.name, edits.get(index, _arguments(call))) for index, call in enumerate(before)]
     if reply is None or [(call.name, _arguments(call)) for call in reply.choices[0].tool_calls] != wanted:
         raise ValueError("the edited reply does not read back as it should")
-    return Answer(answer.status, answer.headers, raw), reply
+    return edited, reply
 
 
 def _arguments(call: ToolCall) -> object:

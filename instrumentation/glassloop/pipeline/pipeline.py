@@ -7,12 +7,12 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from glassloop.core.calls import Attempt, Failure
 from glassloop.core.faults import contained
 from glassloop.core.leases import Claim, LeaseReply
-from glassloop.core.records import Agent, HttpRecord, RunIdentity, RunStatus, Sink
+from glassloop.core.records import Agent, EvaluationRecord, HttpRecord, RunIdentity, RunStatus, Sink
 from glassloop.core.redaction import Redactor
 from glassloop.core.settings import Settings
 from glassloop.core.verdicts import Answer, Send, Wait
@@ -20,7 +20,7 @@ from glassloop.detectors.examiner import Examiner
 from glassloop.pipeline.admission import Admission, Approach, read_request
 from glassloop.pipeline.backlog import Backlog
 from glassloop.pipeline.call_record import call_record, pending_record
-from glassloop.pipeline.exchange import Exchange, HttpResponse, Result
+from glassloop.pipeline.exchange import Exchange, Result
 from glassloop.pipeline.holding import UNCHECKED, Holding
 from glassloop.pipeline.request import HttpRequest
 from glassloop.pipeline.retries import HeldCalls
@@ -35,6 +35,9 @@ from glassloop.runs.scopes import Scope, active_scope
 from glassloop.runs.state import Run
 from glassloop.runs.tracker import Tracker
 from glassloop.runs.work import Ending, Note, WorkRecorder
+
+if TYPE_CHECKING:
+    from glassloop.policies.replay import Replay
 
 _SLOW_CALL_NANOSECONDS = 2_000_000_000
 _Value = TypeVar("_Value")
@@ -51,6 +54,7 @@ class Pipeline:
         keeps_content: bool,
         whole_messages: bool = False,
         shows_reviewers: bool = True,
+        replay: "Replay | None" = None,
         on_first_call: Callable[[], None] | None = None,
         on_shutdown: Callable[[], None] = lambda: None,
     ) -> None:
@@ -59,10 +63,12 @@ class Pipeline:
         self.keeps_content = keeps_content
         self.redactor = redactor
         self.settings = settings
+        self.replay = replay
         self._sink = sink
         self._on_first_call = on_first_call
         self._whole_messages = whole_messages
         self._examiner = Examiner(settings.detectors, redactor, sink, keeps_content=keeps_content)
+        self._examiner.rules = settings.quality.rules
         self._governor = Governor(settings, sink)
         self._tracker = Tracker(agent, settings, redactor, sink, self._listen, keeps_content=keeps_content)
         self._work = WorkRecorder(self._tracker, redactor, sink, self._listen)
@@ -105,6 +111,8 @@ class Pipeline:
         self._examiner.examine(run, event)
         if self.control.is_on:
             self.control.observe(run, event)
+        if self.replay:
+            self.replay.observe(event)
 
     def before(self, http: HttpRequest) -> Approach | Exchange | None:
         """None if the request is no model call, and an exchange if it is to go out as it is.
@@ -121,12 +129,17 @@ class Pipeline:
                 return None
             self._start()
             exchange.is_postponed = not (
-                self._governor.enforces or self.control.is_on or active_scope() or application.twin()
+                self._governor.enforces or self.control.is_on or self.replay or active_scope() or application.twin()
             )
             if not exchange.is_postponed:
                 self._backlog.work_off()
                 approach = self._place(http, context, exchange)
                 approach.holds_reply = self._admission.holds_reply(context)
+                if self.replay:
+                    approach.verdict = self.replay.answer(context, http.endpoint.path)
+                    exchange.receive_whole(approach.verdict)
+                    self.after(exchange)
+                    self._backlog.work_off()
                 return approach
             if self._backlog.is_full:
                 self._backlog.work_off()
@@ -150,8 +163,7 @@ class Pipeline:
     def hold(self, approach: Approach, answer: Answer) -> None:
         """Take in a whole reply. The approach gets a new verdict."""
         exchange = approach.exchange
-        exchange.response = HttpResponse(answer.status, answer.headers.get("content-type", ""))
-        exchange.chunks, exchange.read_to_end = [answer.body], True
+        exchange.receive_whole(answer)
         approach.verdict, approach.has_waited, result = UNCHECKED, False, exchange.result()
         self.after(exchange)
         approach.placement = exchange.call.placement
@@ -177,6 +189,7 @@ class Pipeline:
             # Those calls went out under the old settings.
             self._backlog.work_off()
             self.settings, self._examiner.settings = settings, settings.detectors
+            self._examiner.rules = settings.quality.rules
             self._governor.guards, self._governor.budgets.settings = settings.guards, settings.budgets
 
     def budget_claims(self, *, is_last: bool) -> list[Claim] | None:
@@ -244,8 +257,9 @@ class Pipeline:
         found = self.locked(self._tracker.tool_at_work)
         return (found[0].identity, found[1]) if found else None
 
-    def record(self, record: HttpRecord) -> None:
+    def record(self, record: HttpRecord | EvaluationRecord) -> None:
         with self._lock:
+            self._start()
             self._sink(record)
 
     def tick(self) -> None:

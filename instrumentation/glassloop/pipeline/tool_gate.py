@@ -71,5 +71,6 @@ class ToolGate:
 
 def _agrees(approved: Any, given: Any) -> bool:
     """The agent's own code may add arguments, and may not change those that were approved."""
-    fields = jsonio.obj(given)
-    return isinstance(approved, dict) and all(key in fields and fields[key] == item for key, item in approved.items())
+    if not (isinstance(approved, dict) and isinstance(given, dict)):
+        return bool(approved == given)
+    return all(key in given and _agrees(item, given[key]) for key, item in approved.items())

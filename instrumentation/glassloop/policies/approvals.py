@@ -144,7 +144,7 @@ class Approvals:
             if edited is None:
                 self._end(approval, Decision(False, command.actor, "The reviewer's edit could not be used."), "refused")
                 return
-        self._end(approval, Decision(command.action == "approve", command.actor, command.text, edited), "carried out")
+        self._end(approval, Decision(command.action == "approve", command.actor, command.text, edited), "received")
 
     def _end(self, approval: Approval, decision: Decision, ending: Ending) -> None:
         approval.decision = decision

@@ -102,6 +102,8 @@ class Control:
         kinds = {problem: finding.kind for problem, finding in run.trail.findings.items()}
         if isinstance(event, RunEnded):
             self._end_pause(run, "withdrawn", "")
+            if run.conversation.notes:
+                self.tell(run, "note undelivered", "the run ended first; it is kept for the conversation's next turn")
             flagged = [f"it has the finding {kind}" for kind in kinds.values() if {kind, "any"} & set(pin.findings)]
             tagged = [f"it has the tag {tag}" for tag in run.identity.tags if tag in pin.tags]
             if reason := next(filter(None, (run.pin_reason, *flagged, *tagged)), ""):

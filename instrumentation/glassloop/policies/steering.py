@@ -6,10 +6,10 @@ from fnmatch import fnmatchcase
 from glassloop.core import jsonio
 from glassloop.core.calls import Request
 from glassloop.core.verdicts import Answer, Send
-from glassloop.dialects import CHAT_DIALECTS, openai_responses, streams
+from glassloop.dialects import CHAT_DIALECTS, openai_responses, render_reply
 from glassloop.policies.orders import Order
 from glassloop.runs.context import Context
-from glassloop.runs.state import Conversation, Insertion, Refused
+from glassloop.runs.state import Conversation, Insertion, Refused, Run
 
 _MARK = "[glassloop]"
 _ANSWER_NOW = "Call no more tools for this request. Answer now with what you have, and say what is left undone."
@@ -32,7 +32,7 @@ def refusal(order: Order) -> Answer:
 
 
 def fallback(request: Request, path: str, order: Order, text: str) -> Answer:
-    content_type, body = streams.encode_reply(CHAT_DIALECTS[request.dialect].write_reply(request, path, text))
+    content_type, body = render_reply(request, path, CHAT_DIALECTS[request.dialect].write_reply(request, text))
     return Answer(200, {"content-type": content_type, "x-glassloop-limit": order.limit}, body)
 
 
@@ -60,6 +60,14 @@ def insertions_for(context: Context, conversation: Conversation, new: Sequence[s
                 insertion = Insertion(len(history), history[-1].fingerprint, history[-1].result_ids, content)
                 conversation.insertions = (*conversation.insertions, insertion)[-_MOST_INSERTIONS:]
     return sorted(placed, key=lambda pair: pair[0])
+
+
+def notes_cut_away(context: Context, run: Run, new: Sequence[str | Refused]) -> list[str]:
+    """An agent that writes its prompt anew for each call has lost the message that a note followed."""
+    if context.request.previous_response_id or context.request.provider_conversation_id:
+        return []
+    kept = [item.content for item in run.conversation.insertions if _place_of(item, context)] if run.notes else []
+    return [note for note in run.notes if note not in (*kept, *new)]
 
 
 def edit(

@@ -32,6 +32,11 @@ class Replied(Struct, frozen=True):
     # It asks for no tool, or only for one that carries the answer.
     is_answer: bool
 
+    @property
+    def answer(self) -> str:
+        message = self.reply.choices[0]
+        return message.tool_calls[0].arguments if message.tool_calls else message.text
+
 
 class ToolEnded(Struct, frozen=True):
     # The call that asked for it; for a tool that code called, the call before.

@@ -182,6 +182,9 @@ class Run:
     left_tools_unanswered: bool = False
     was_interrupted: bool = False
 
+    # Kept until the run ends, if there are rules for it.
+    answer: str | None = None
+
     trail: Trail = field(default_factory=Trail)
     # As they were tuned when it ended.
     detectors: DetectorSettings = field(default_factory=DetectorSettings)
@@ -204,6 +207,8 @@ class Run:
     pause: Pause | None = None
     # Set when a person has stopped it.
     stop_reason: str = ""
+    # Those that its model has been given.
+    notes: tuple[str, ...] = ()
     pin_reason: str = ""
     handed_over_for: frozenset[Hashable] = frozenset()
     waited_nanoseconds: int = 0

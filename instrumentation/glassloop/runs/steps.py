@@ -89,6 +89,7 @@ class StepEnder:
             inferred=ran is None,
             shared_time=ran is None and step is not None and len(step.tools) > 1,
             unparsed=unparsed,
+            edited=tool.is_edited,
             argument_hash=ran.key if ran else tool.key,
             result_size=len(result.text.encode(errors="replace")) if result else None,
             **self._content(run, tool, ran, found),
@@ -118,6 +119,7 @@ class StepEnder:
             pointers |= {"book_id": scribe.book.id, "arguments": scribe.write_value("arguments", edited)}
         if ran and scribe:
             pointers["book_id"] = scribe.book.id
+            pointers["returned_text"] = bool(ran.result and ran.result.json.startswith(b'"'))
             if ran.arguments and (ran.key is None or ran.key != tool.key):
                 pointers["arguments"] = scribe.write_value("arguments", ran.arguments)
             if ran.result and not (found and "result" in pointers and _same(ran.result.text, found.result.text)):

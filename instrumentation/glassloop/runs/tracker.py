@@ -29,6 +29,7 @@ from glassloop.runs.steps import StepEnder
 from glassloop.runs.tool_failures import FailureReader
 from glassloop.runs.tools import Found, acknowledges_output, find_observed_result, find_results, note_asked_tools
 from glassloop.runs.trail import Instructions
+from glassloop.runs.versions import Versions
 
 # How long a run stays open when another call is possible but not expected.
 _BRIEF_WAIT_SECONDS = 10.0
@@ -55,6 +56,7 @@ class Placement:
     # None and empty when content is off.
     scribe: Scribe | None = None
     context_numbers: list[int] = field(default_factory=list)
+    unedited_numbers: list[int] = field(default_factory=list)
 
 
 class Tracker:
@@ -71,6 +73,7 @@ class Tracker:
         self._listener = listener
         self._settings = settings
         self._replies = ReplyIndex()
+        self._versions = Versions()
         self.scribes = Scribes(redactor, settings.privacy, sink, keeps_content=keeps_content)
         failures = FailureReader(settings.tools.error_patterns, redactor, keeps_content=keeps_content)
         self.steps = StepEnder(failures, self.scribes, sink, listener)
@@ -127,6 +130,8 @@ class Tracker:
         if self.scribes.keeps_content and not run.steps and (question := context.last_user_message()):
             run.input = summarise(question, redactor)
 
+        if not run.identity.version and not is_embedding:
+            run.identity = replace(run.identity, version=self._versions.of(context))
         self.runs.keep_open(run)
         run.calls_in_flight += 1
         run.end = now
@@ -149,6 +154,7 @@ class Tracker:
         if model and model not in run.models:
             run.models = (*run.models, model)[:_MOST_MODELS]
         if is_edited and placement.scribe:
+            placement.unedited_numbers = placement.context_numbers
             placement.context_numbers = placement.scribe.write_context(sent)
         outer = (scope.span_id if scope else "") or run.identity.span_id
         if sent.request.operation == "embeddings" and (placement.parent_span_id or scope):
@@ -195,6 +201,7 @@ class Tracker:
         run.calls_in_flight += 1
         placement = Placement(run, Link(run.identity.id, before.number, False), before.scope, 0, before.instructions)
         placement.scribe, placement.cause_span_id = before.scribe, before.span_id
+        placement.context_numbers = before.unedited_numbers or before.context_numbers
         return placement
 
     def _run_for(self, scope: Scope | None, match: Match | None, going_on: Run | None, now: int, user: str) -> Run:

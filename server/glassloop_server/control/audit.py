@@ -87,6 +87,16 @@ def _entry(row: Row, values: dict[str, Any]) -> Entry:
     )
 
 
+def runs_stepped_into(database: Database, most: int = 5000) -> set[str]:
+    """An approval counts only if it changed the arguments."""
+    query = (
+        "SELECT run_id FROM audit WHERE action IN ('pause', 'stop', 'note', 'plan', 'reject', 'hand over')"
+        " OR (action = 'approve' AND json_extract(digests, '$.after') IS NOT NULL) ORDER BY number DESC LIMIT ?"
+    )
+    with database.transaction() as sql:
+        return {row["run_id"] for row in sql.execute(query, (most,))}
+
+
 def erase(database: Database, actor: str, run_ids: Collection[str], reason: str = "") -> int:
     """Remove the values of these runs' entries, and return how many there were."""
     total = 0

@@ -57,7 +57,7 @@ class Desk:
                     pins.add(sql, actor.name, item.run_id, item.detail)
                 elif item.approval_id:
                     self.approvals.note_ending(sql, report.holder, item)
-                    action = f"approval {item.what}".replace("approval carried", "decision carried")
+                    action = f"{'decision' if item.what == 'received' else 'call'} {item.what}"
                     audit.append(
                         sql, actor.name, action, item.run_id, item.detail, entry_id=item.id, approval=item.approval_id
                     )

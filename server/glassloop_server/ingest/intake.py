@@ -8,7 +8,11 @@ from pathlib import Path
 
 from google.protobuf.message import Message
 
+from glassloop.core import names
+from glassloop.core.records import Record
+from glassloop.core.version import FORMAT
 from glassloop.export.destination import RECORDED, Signal, signal_url
+from glassloop.export.otlp import Encoder
 from glassloop.export.spool import Spool
 from glassloop_server.ingest.decoding import SHAPES, Malformed, TooLarge, decompress, from_protobuf
 from glassloop_server.ingest.rows import log_rows, span_rows
@@ -27,6 +31,12 @@ def store_request(writer: Writer, signal: str, request: Message, problems: list[
     for known_signal, table in _TABLES.items():
         if signal == known_signal:
             writer.write(table, _ROWS[signal](request, problems))
+
+
+def store_records(writer: Writer, records: Sequence[Record]) -> None:
+    """The server's own, by the same way as an agent's."""
+    for signal, batch in Encoder({names.SERVICE_NAME: "glassloop", names.FORMAT: FORMAT}, "DEFAULT").encode([*records]):
+        store_request(writer, signal, from_protobuf(SHAPES[signal], batch), [])
 
 
 class SpoolReader:

@@ -26,8 +26,8 @@ _POINTERS = (
 )
 
 
-def context_numbers(call: Span) -> list[int]:
-    return list(islice(from_ranges(call.context), _LONGEST_CONTEXT))
+def context_numbers(call: Span, attribute: str = names.CONTEXT) -> list[int]:
+    return list(islice(from_ranges(call.attributes.get(attribute, call.context)), _LONGEST_CONTEXT))
 
 
 class Content:
@@ -41,7 +41,7 @@ class Content:
         for span in spans:
             wanted[span.book_id].update(n for name in _POINTERS if (n := span.number(name)) is not None)
             if with_contexts:
-                wanted[span.book_id].update(context_numbers(span))
+                wanted[span.book_id].update(context_numbers(span), context_numbers(span, names.OWN_CONTEXT))
         self._messages = {
             (book_id, message.number): message
             for book_id, numbers in wanted.items()
@@ -54,6 +54,14 @@ class Content:
     def pointed_to(self, span: Span, attribute: str) -> StoredMessage | None:
         number = span.number(attribute)
         return None if number is None else self._messages[span.book_id, number]
+
+    def reply(self, call: Span) -> StoredMessage | None:
+        stored = self.pointed_to(call, names.REPLY)
+        return stored if stored and stored.kind else None
+
+    def own_context(self, call: Span) -> list[StoredMessage]:
+        """As the agent sent it, before any edit of ours."""
+        return [self._messages[call.book_id, number] for number in context_numbers(call, names.OWN_CONTEXT)]
 
     def context(self, call: Span) -> list[StoredMessage]:
         return [self._messages[call.book_id, number] for number in context_numbers(call)]

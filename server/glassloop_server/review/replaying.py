@@ -7,20 +7,16 @@ from datetime import UTC, datetime
 import msgspec
 from xxhash import xxh3_64_hexdigest
 
-from glassloop.core import jsonio, names
-from glassloop.core.calls import Endpoint
+from glassloop.core import names
 from glassloop.core.detector_settings import DetectorSettings
 from glassloop.core.records import Agent, CallRecord, FindingRecord, Record, ToolRecord
 from glassloop.core.redaction import Redactor
 from glassloop.core.settings import Settings
 from glassloop.core.values import capture
 from glassloop.dialects import CHAT_DIALECTS
-from glassloop.pipeline.admission import Approach
-from glassloop.pipeline.exchange import HttpResponse
+from glassloop.pipeline.offline import declared_run, play_call
 from glassloop.pipeline.pipeline import Pipeline
-from glassloop.pipeline.request import HttpRequest
-from glassloop.pipeline.work import Work
-from glassloop.runs.scopes import Boundary, Labels, Scope
+from glassloop.runs.scopes import Labels
 from glassloop.runs.work import Note
 from glassloop_server.reading.content import Content, request_of
 from glassloop_server.store.models import Finding, Span
@@ -99,9 +95,8 @@ class _Player:
         return True
 
     def play(self, errand: list[Turn]) -> None:
-        boundary = Boundary("declared", Labels(conversation="reviewed"), matters=True)
-        self._errands[boundary.run_id] = errand
-        with Work(lambda: self._pipeline, Scope.root(boundary)) as work:
+        with declared_run(self._pipeline, Labels(conversation="reviewed")) as work:
+            self._errands[work.scope.boundary.run_id] = errand
             for span in (span for turn in errand for span in self._spans[turn.id]):
                 if span.is_turn:
                     self._call(span)
@@ -118,14 +113,7 @@ class _Player:
         if not (dialect and context and reply and all(message.kind for message in (*context, reply))):
             return
         self._newest_call = call
-        endpoint = Endpoint("https", "", 443, dialect.USUAL_PATH.format(model="model"))
-        approach = self._pipeline.before(HttpRequest(endpoint, jsonio.dumps(request_of(context)), {}))
-        if isinstance(approach, Approach):
-            exchange = approach.exchange
-            self._stored[approach.placement.span_id] = call
-            exchange.response, exchange.read_to_end = HttpResponse(200, "application/json"), True
-            exchange.receive(reply.body.encode())
-            self._pipeline.after(exchange)
+        self._stored[play_call(self._pipeline, dialect.NAME, request_of(context), reply.body.encode())] = call
 
     def findings(self) -> Iterator[Finding]:
         calls = [record for record in self._records if isinstance(record, CallRecord)]

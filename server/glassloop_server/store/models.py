@@ -62,6 +62,18 @@ class Finding(Struct):
     unpriced: bool
 
 
+class Evaluation(Struct):
+    run_id: str
+    source: str
+    name: str
+    author: str
+    time: datetime
+    score: float
+    label: str
+    explanation: str
+    cost: float
+
+
 class RunFilter(Struct, frozen=True):
     status: Status | Literal[""] = ""
     service: str = ""
@@ -69,7 +81,10 @@ class RunFilter(Struct, frozen=True):
     user: str = ""
     conversation: str = ""
     tag: str = ""
-    # A kind of finding, or "any"; and what it must be about.
+    version: str = ""
+    feedback: Literal["positive", "negative", ""] = ""
+    days: Annotated[int, Meta(ge=0, le=36_500)] = 0
+    # A kind of finding, "any" or "none"; and what it must be about.
     finding: str = ""
     subject: str = ""
     q: Annotated[str, Meta(max_length=1000)] = ""

@@ -1,7 +1,8 @@
 """The queries behind the console and the API. Users' text only ever enters as a bound parameter."""
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from datetime import UTC, datetime, timedelta
 from typing import Any, TypeVar
 
 import msgspec
@@ -10,11 +11,12 @@ from clickhouse_connect.driver.exceptions import ClickHouseError
 
 from glassloop.core.records import FIRST_ASIDE
 from glassloop_server.store.engine import StoreError
-from glassloop_server.store.models import Finding, FoundMessage, Loss, Run, RunFilter, Span, StoredMessage
+from glassloop_server.store.models import Evaluation, Finding, FoundMessage, Loss, Run, RunFilter, Span, StoredMessage
 
 Row = TypeVar("Row")
 
 _MOST_IDS = 1000
+_EPOCH = datetime.fromtimestamp(0, UTC)
 _SORT_COLUMNS = {"tokens": "input_tokens + output_tokens"}
 _RUN_COLUMNS = ", ".join(name for name in Run.__struct_fields__ if name != "findings")
 _FLAGGED = "SELECT run_id FROM findings WHERE {finding:String} IN (kind, 'any') AND {subject:String} IN (subject, '')"
@@ -41,31 +43,31 @@ class Reader:
         return [next(iter(row.values())) for row in self.rows(dict, sql, **parameters)]
 
     def runs(self, wanted: RunFilter, *, extra_rows: int = 0) -> list[Run]:
-        conditions = {
-            "status = {status:String}": wanted.status,
-            "service = {service:String}": wanted.service,
-            "has(models, {model:String})": wanted.model,
-            "has(tags, {tag:String})": wanted.tag,
-            f"id IN ({_FLAGGED})": wanted.finding,
-            "user = {user:String}": wanted.user,
-            "conversation_id = {conversation:String}": wanted.conversation,
-            f"(startsWith(id, {{q:String}}) OR id IN (SELECT run_id FROM messages WHERE {_MATCHES}))": wanted.q,
-        }
-        where = " AND ".join(condition for condition, value in conditions.items() if value) or "true"
-        return self._runs(
-            f"WHERE {where}"
-            f" ORDER BY {_SORT_COLUMNS.get(wanted.sort, wanted.sort)} {wanted.order}, start DESC, id"
+        where, parameters = run_conditions(wanted)
+        return self.runs_where(
+            f"{where} ORDER BY {_SORT_COLUMNS.get(wanted.sort, wanted.sort)} {wanted.order}, start DESC, id"
             " LIMIT {limit:UInt64} OFFSET {offset:UInt64}",
-            **msgspec.structs.asdict(wanted) | {"limit": wanted.limit + extra_rows},
+            **parameters | {"limit": wanted.limit + extra_rows},
             offset=(wanted.page - 1) * wanted.limit,
-            needles=_needles(wanted.q),
         )
 
-    def runs_starting_with(self, prefix: str) -> list[Run]:
-        return self._runs("WHERE startsWith(id, {prefix:String}) ORDER BY id LIMIT 5", prefix=prefix)
+    def all_runs(self, wanted: RunFilter, at_once: int) -> Iterator[list[Run]]:
+        """Newest first. Runs that arrive meanwhile cannot shift the pages."""
+        where, parameters = run_conditions(wanted)
+        last = {"micros": 2**62, "last_id": ""}
+        place = "(toUnixTimestamp64Micro(start), id)"
+        clauses = (
+            f"{where} AND {place} < ({{micros:Int64}}, {{last_id:String}}) ORDER BY {place} DESC LIMIT {at_once:d}"
+        )
+        while runs := self.runs_where(clauses, **parameters, **last):
+            yield runs
+            last = {"micros": (runs[-1].start - _EPOCH) // timedelta(microseconds=1), "last_id": runs[-1].id}
 
-    def _runs(self, clauses: str, **parameters: Any) -> list[Run]:
-        runs = self.rows(Run, f"SELECT {_RUN_COLUMNS} FROM runs {clauses}", **parameters)
+    def runs_starting_with(self, prefix: str) -> list[Run]:
+        return self.runs_where("startsWith(id, {prefix:String}) ORDER BY id LIMIT 5", prefix=prefix)
+
+    def runs_where(self, clauses: str, **parameters: Any) -> list[Run]:
+        runs = self.rows(Run, f"SELECT {_RUN_COLUMNS} FROM runs WHERE {clauses}", **parameters)
         # A long list of ids would pass the limit on a query's size.
         wanted = "{ids:Array(String)}" if len(runs) <= _MOST_IDS else "(SELECT run_id FROM findings)"
         sql = f"SELECT run_id, groupUniqArray(kind) AS kinds FROM findings WHERE run_id IN {wanted} GROUP BY ALL"
@@ -78,6 +80,14 @@ class Reader:
     def findings(self, run_ids: Collection[str]) -> list[Finding]:
         sql = "SELECT * FROM findings FINAL WHERE run_id IN {ids:Array(String)} ORDER BY call, time, id"
         return self.rows(Finding, sql, ids=list(run_ids))
+
+    def evaluations(self, run_ids: Collection[str]) -> list[Evaluation]:
+        sql = "SELECT * FROM evaluations FINAL WHERE run_id IN {ids:Array(String)} ORDER BY source, name, time"
+        return self.rows(Evaluation, sql, ids=list(run_ids))
+
+    def known_conversations(self, ids: Collection[str]) -> list[str]:
+        sql = "SELECT DISTINCT conversation_id FROM run_states WHERE conversation_id IN {ids:Array(String)}"
+        return self._values(sql, ids=list(ids))
 
     def finding_kinds(self) -> list[str]:
         return self._values("SELECT DISTINCT kind FROM findings ORDER BY kind LIMIT 200")
@@ -157,6 +167,27 @@ class Reader:
             id=trace_id,
         )
         return {part: count > 0 for part, count in found.items()}
+
+
+def run_conditions(wanted: RunFilter) -> tuple[str, dict[str, Any]]:
+    """For the view `runs`, with their parameters."""
+    conditions = {
+        "status = {status:String}": wanted.status,
+        "service = {service:String}": wanted.service,
+        "version = {version:String}": wanted.version,
+        "has(models, {model:String})": wanted.model,
+        "has(tags, {tag:String})": wanted.tag,
+        "start > now() - toIntervalDay({days:UInt32})": wanted.days,
+        "id NOT IN (SELECT run_id FROM findings)"
+        if wanted.finding == "none"
+        else f"id IN ({_FLAGGED})": wanted.finding,
+        "id IN (SELECT run_id FROM evaluations FINAL WHERE label = {feedback:String})": wanted.feedback,
+        "user = {user:String}": wanted.user,
+        "conversation_id = {conversation:String}": wanted.conversation,
+        f"(startsWith(id, {{q:String}}) OR id IN (SELECT run_id FROM messages WHERE {_MATCHES}))": wanted.q,
+    }
+    where = " AND ".join(condition for condition, value in conditions.items() if value) or "true"
+    return where, msgspec.structs.asdict(wanted) | {"needles": _needles(wanted.q)}
 
 
 def _needles(text: str) -> list[str]:

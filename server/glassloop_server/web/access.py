@@ -37,6 +37,7 @@ def _allow(*roles: Role) -> Any:
 AGENTS = _allow("agent", "administrator")
 VIEWERS = _allow("viewer", "reviewer", "administrator")
 REVIEWERS = _allow("reviewer", "administrator")
+WRITERS = _allow("agent", "reviewer", "administrator")
 ADMINISTRATORS = _allow("administrator")
 ANY_ROLE = _allow("agent", "viewer", "reviewer", "administrator")
 

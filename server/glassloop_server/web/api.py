@@ -33,7 +33,10 @@ def one_run(reference: str, reader: ReviewedReader) -> Response:
     spans = reader.spans([run.id])
     findings = reader.findings([run.id])
     steps = build_tree(run, spans, Content(reader, spans), findings)
-    return json_response(msgspec.structs.asdict(run) | {"findings": findings, "steps": steps})
+    return json_response(
+        msgspec.structs.asdict(run)
+        | {"findings": findings, "evaluations": reader.evaluations([run.id]), "steps": steps}
+    )
 
 
 @router.get("/runs/{reference}/context")

@@ -20,6 +20,8 @@ from glassloop_server.web import (
     fleet,
     monitoring,
     public,
+    quality_api,
+    quality_pages,
     receiver,
 )
 from glassloop_server.web.access import AGENTS, ANY_ROLE, VIEWERS
@@ -36,10 +38,11 @@ def create_app(backend: Backend, host_names: Collection[str] = ()) -> FastAPI:
         ((public, monitoring), []),
         ((receiver,), [AGENTS]),
         ((fleet, control_api), [ANY_ROLE]),
-        ((api, audit_api, console, control_pages), [VIEWERS]),
+        ((api, audit_api, console, control_pages, quality_api, quality_pages), [VIEWERS]),
     ):
         for module in modules:
             app.include_router(module.router, dependencies=access)
+    app.include_router(quality_api.for_applications)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
     for kind in (HTTPException, RequestValidationError, NotFound, Refused, StoreError):
         app.add_exception_handler(kind, _explain)

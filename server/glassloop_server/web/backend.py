@@ -14,8 +14,10 @@ from glassloop_server.control import pins
 from glassloop_server.control.database import Database
 from glassloop_server.control.desk import Desk
 from glassloop_server.control.leases import Lessor
+from glassloop_server.control.own_settings import OwnSettings
 from glassloop_server.control.tokens import Tokens
 from glassloop_server.ingest.intake import SpoolReader
+from glassloop_server.quality.judge import Judge
 from glassloop_server.review.reviewer import Reviewer
 from glassloop_server.store.engine import StoreError
 from glassloop_server.store.joins import Joiner
@@ -40,6 +42,8 @@ class Backend:
     lessor: Lessor
     tokens: Tokens
     desk: Desk
+    settings: OwnSettings
+    judge: Judge
     instance: str = field(default_factory=new_id)
     last_used: float = field(default_factory=time.monotonic)
 
@@ -57,6 +61,7 @@ class Backend:
     def do_chores(self) -> None:
         self.catch_up(with_review=True)
         try:
+            self.settings.refresh()
             self.desk.tidy()
             pins.seal_ended(self.database, self.reader)
         except StoreError as error:

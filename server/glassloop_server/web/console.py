@@ -63,6 +63,7 @@ def run_page(
         run=run,
         rows=rows,
         findings=findings,
+        evaluations=reader.evaluations([run.id]),
         spans={span.span_id: span for span in spans},
         scale=max(run.duration, 1e-6, *ends),
         chosen=chosen,

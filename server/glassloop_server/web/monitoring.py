@@ -15,6 +15,7 @@ from prometheus_client.registry import Collector
 from glassloop_server.store.engine import StoreError
 from glassloop_server.store.history import current_streaks, recently_abandoned
 from glassloop_server.store.problems import lately_found_by_server
+from glassloop_server.store.quality import recent_evaluations
 from glassloop_server.store.reader import Reader
 from glassloop_server.web.access import VIEWERS
 from glassloop_server.web.backend import CurrentReader
@@ -45,7 +46,14 @@ class _Gauges(Collector):
             "Findings of the last 15 minutes in conversations that span processes.",
             labels=[*_LABELS, "glassloop_finding_kind", "glassloop_finding_severity"],
         )
+        of_evaluations = [*_LABELS, "glassloop_evaluation_source", "gen_ai_evaluation_name", "window"]
+        counts = GaugeMetricFamily("glassloop_evaluations", "Evaluations in the window.", labels=of_evaluations)
+        sums = GaugeMetricFamily("glassloop_evaluation_scores", "The sum of their scores.", labels=of_evaluations)
         try:
+            for given in recent_evaluations(self._reader):
+                labels = [given.service, given.agent, given.source, given.name, given.window]
+                counts.add_metric(labels, given.count)
+                sums.add_metric(labels, given.total)
             for found in lately_found_by_server(self._reader):
                 findings.add_metric([found.service, found.agent, found.kind, found.severity], found.value)
             for runs in recently_abandoned(self._reader):
@@ -57,7 +65,7 @@ class _Gauges(Collector):
             is_up.add_metric([], 0)
         else:
             is_up.add_metric([], 1)
-        yield from (is_up, abandoned, streaks, findings)
+        yield from (is_up, abandoned, streaks, findings, counts, sums)
 
 
 @router.get("/metrics", dependencies=[VIEWERS])

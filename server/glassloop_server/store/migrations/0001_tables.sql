@@ -207,6 +207,7 @@ CREATE TABLE IF NOT EXISTS run_states (
     trace_id String,
     service LowCardinality(String),
     process UInt64,
+    environment LowCardinality(String),
     agent LowCardinality(String),
     version LowCardinality(String),
     user String,
@@ -252,7 +253,8 @@ SELECT
     a['gen_ai.conversation.id'] AS conversation_id,
     TraceId AS trace_id,
     ServiceName AS service,
-    cityHash64(ResourceAttributes['host.name'], ResourceAttributes['process.pid']) AS process,
+    cityHash64(ResourceAttributes['host.name'], ResourceAttributes['process.pid'], ResourceAttributes['process.creation.time']) AS process,
+    ResourceAttributes['deployment.environment.name'] AS environment,
     a['gen_ai.agent.name'] AS agent,
     a['gen_ai.agent.version'] AS version,
     a['user.id'] AS user,
@@ -340,6 +342,36 @@ SELECT
 FROM otel_logs
 WHERE EventName = 'glassloop.finding' AND run_id != '';
 
+-- Verdicts on runs. The newest of each source, name and author stands.
+CREATE TABLE IF NOT EXISTS evaluations (
+    run_id String,
+    source LowCardinality(String),
+    name LowCardinality(String),
+    author String,
+    time DateTime64(9, 'UTC'),
+    score Float64,
+    label LowCardinality(String),
+    explanation String CODEC(ZSTD(3)),
+    cost Float64
+) ENGINE = ReplacingMergeTree(time)
+ORDER BY (run_id, source, name, author)
+SETTINGS fsync_after_insert = 1, fsync_part_directory = 1;
+
+CREATE MATERIALIZED VIEW IF NOT EXISTS evaluations_from_otlp TO evaluations AS
+WITH LogAttributes AS a
+SELECT
+    a['glassloop.run.id'] AS run_id,
+    a['glassloop.evaluation.source'] AS source,
+    a['gen_ai.evaluation.name'] AS name,
+    a['glassloop.evaluation.author'] AS author,
+    Timestamp AS time,
+    ifNotFinite(toFloat64OrZero(a['gen_ai.evaluation.score.value']), 0) AS score,
+    a['gen_ai.evaluation.score.label'] AS label,
+    a['gen_ai.evaluation.explanation'] AS explanation,
+    ifNotFinite(toFloat64OrZero(a['glassloop.evaluation.cost']), 0) AS cost
+FROM otel_logs
+WHERE EventName = 'gen_ai.evaluation.result' AND run_id != '';
+
 -- Runs that the server has examined together with those of other processes, and how many calls they had then.
 CREATE TABLE IF NOT EXISTS reviewed_runs (
     id String,
@@ -379,4 +411,4 @@ SELECT
 FROM otel_logs
 WHERE EventName NOT IN (
     'glassloop.message', 'glassloop.run', 'glassloop.finding', 'glassloop.call.pending', 'glassloop.work.pending'
-);
+) AND (EventName != 'gen_ai.evaluation.result' OR LogAttributes['glassloop.run.id'] = '');

@@ -1,0 +1,30 @@
+"""In a replay, a function with `@tool` on it does not run: it gives what it gave."""
+
+import builtins
+from collections.abc import Callable
+from contextlib import suppress
+from inspect import unwrap
+from typing import Any, get_type_hints
+
+import msgspec
+
+from glassloop.core.cases import RecordedError, RecordedTool
+from glassloop.core.values import as_type
+
+
+def recorded_result(function: Callable[..., Any], tool: RecordedTool) -> Any:
+    """As the type that the function says it returns, where the value fits that."""
+    if tool.error:
+        raise _exception(function, tool.error)
+    with suppress(NameError, TypeError, ValueError, KeyError, msgspec.ValidationError):
+        return as_type(tool.result, get_type_hints(function)["return"])
+    return tool.result
+
+
+def _exception(function: Callable[..., Any], error: RecordedError) -> Exception:
+    """Of a class that the function's module knows by that name. Its own constructor may want anything."""
+    known = getattr(unwrap(function), "__globals__", {}).get(error.type) or getattr(builtins, error.type, None)
+    base = known if isinstance(known, type) and issubclass(known, Exception) else Exception
+    methods = {"__init__": Exception.__init__, "__str__": lambda _: error.message}
+    exception: Exception = type(error.type, (base,), methods)(error.message)
+    return exception

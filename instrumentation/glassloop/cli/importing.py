@@ -1,0 +1,134 @@
+"""Chat transcripts in JSONL, played through the detectors and sent to the server as runs."""
+
+import gzip
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+from json import JSONDecodeError
+from pathlib import Path
+
+from xxhash import xxh3_64_hexdigest
+
+from glassloop.cli.client import Api
+from glassloop.cli.errors import CommandError
+from glassloop.core import jsonio, names
+from glassloop.core.home import token_for
+from glassloop.core.jsonio import Object
+from glassloop.core.records import Agent, FindingRecord, RunRecord, RunState
+from glassloop.core.redaction import Redactor
+from glassloop.core.settings import ModelPrices, Settings, content_mode, home, load_settings
+from glassloop.core.values import capture
+from glassloop.dialects import openai_chat
+from glassloop.export.destination import Target, signal_url
+from glassloop.export.otlp import Encoder
+from glassloop.export.resource import describe_process
+from glassloop.export.senders import Refused, Undelivered, make_sender
+from glassloop.pipeline.offline import Collected, declared_run, play_call
+from glassloop.pipeline.pipeline import Pipeline
+from glassloop.runs.scopes import Labels
+from glassloop.runs.work import Note
+
+_LONGEST_LINE = 20_000_000
+_MOST_MESSAGES = 5000
+_LINES_AT_ONCE = 25
+_ROLES = ("system", "developer", "user", "assistant", "tool", "function")
+
+
+@dataclass
+class Tally:
+    conversations: int = 0
+    runs: int = 0
+    known: int = 0
+    bad: int = 0
+    findings: Counter[str] = field(default_factory=Counter)
+
+
+def import_file(path: Path, service: str, tags: list[str], complain: Callable[[str], None]) -> Tally:
+    api, tally, own = Api(), Tally(), load_settings()
+    # What was spent long ago must not count against today's budgets.
+    settings = Settings(
+        {"*": ModelPrices(input=0, output=0)}, own.tools, own.privacy, detectors=own.detectors, quality=own.quality
+    )
+    encoder = Encoder(describe_process() | {names.SERVICE_NAME: service}, "DEFAULT")
+    transcripts = _transcripts(path, tally, complain)
+    while group := list(islice(transcripts, _LINES_AT_ONCE)):
+        by_id = {f"import-{xxh3_64_hexdigest(f'{service} {jsonio.canonical(item)}'.encode())}": item for item in group}
+        new = by_id.keys() - set(api.get("conversations", id=list(by_id)).json())
+        records = Collected()
+        for conversation in filter(new.__contains__, by_id):
+            redactor, keeps_content = Redactor.from_settings(own.privacy), content_mode() != "NO_CONTENT"
+            pipeline = Pipeline(Agent(service), settings, redactor, records.take, keeps_content=keeps_content)
+            _play(pipeline, by_id[conversation], Labels(conversation=conversation, tags=("imported", *tags)))
+        _send(api, encoder, records)
+        tally.conversations, tally.known = tally.conversations + len(new), tally.known + len(group) - len(new)
+        tally.runs += sum(isinstance(record, RunRecord) for record in records)
+        tally.findings.update(item.kind for item in records if isinstance(item, FindingRecord) and item.sequence == 1)
+    return tally
+
+
+def _transcripts(path: Path, tally: Tally, complain: Callable[[str], None]) -> Iterator[Object]:
+    with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
+        for number, line in enumerate(iter(lambda: file.readline(_LONGEST_LINE), ""), 1):
+            if number == 1 and "\0" in line:
+                raise CommandError(f"{path} is not UTF-8 text; save it as UTF-8", 2)
+            try:
+                if len(line) == _LONGEST_LINE:
+                    while not line.endswith("\n") and (line := file.readline(_LONGEST_LINE)):
+                        pass
+                    raise ValueError(f"it is longer than {_LONGEST_LINE:,} characters")
+                if line.strip():
+                    yield _checked(jsonio.loads(line.encode()))
+            except ValueError as error:
+                tally.bad += 1
+                complain(f"{path}, line {number} is left out: {_cause(error)}")
+
+
+def _cause(error: ValueError) -> str:
+    if isinstance(error, JSONDecodeError):
+        return f"it is not JSON ({error.msg}, at column {error.colno})"
+    return "it is not UTF-8 text" if isinstance(error, UnicodeError) else str(error)
+
+
+def _checked(value: object) -> Object:
+    transcript = {"messages": value} if isinstance(value, list) else jsonio.obj(value)
+    messages = jsonio.array(transcript.get("messages"))
+    if not 0 < len(messages) <= _MOST_MESSAGES:
+        raise ValueError(f'it needs "messages": a list of 1 to {_MOST_MESSAGES:,} OpenAI chat messages')
+    for number, message in enumerate(messages, 1):
+        if jsonio.obj(message).get("role") not in _ROLES:
+            raise ValueError(f"message {number} needs a role, one of {', '.join(_ROLES)}")
+    if not any(message["role"] == "assistant" for message in messages):
+        raise ValueError("it has no message from the assistant")
+    return transcript
+
+
+def _play(pipeline: Pipeline, transcript: Object, labels: Labels) -> None:
+    """Each message from the assistant is a call, and a run ends where the user speaks."""
+    messages = transcript["messages"]
+    request = {"model": jsonio.string(transcript.get("model")) or "unknown"}
+    request |= {key: transcript[key] for key in ("tools", "functions") if transcript.get(key)}
+    turns: list[list[int]] = []
+    for index in (index for index, message in enumerate(messages) if message["role"] == "assistant"):
+        if not turns or any(message["role"] == "user" for message in messages[turns[-1][-1] : index]):
+            turns.append([])
+        turns[-1].append(index)
+    for turn in turns:
+        with declared_run(pipeline, labels) as work:
+            for index in turn:
+                reply = jsonio.dumps({"choices": [{"message": messages[index]}]})
+                play_call(pipeline, openai_chat.NAME, request | {"messages": messages[:index]}, reply)
+            if turn is turns[-1] and (rest := messages[turn[-1] + 1 :]):
+                pipeline.note(work.scope, Note("event", capture({"messages": rest}), names.UNANSWERED))
+
+
+def _send(api: Api, encoder: Encoder, records: Collected) -> None:
+    """Not through a Collector: old calls are no news for alerts. A run's state goes last, and marks it as there."""
+    token = token_for(home(), api.url, "agent")
+    records.sort(key=lambda record: isinstance(record, RunState))
+    for signal, batch in encoder.encode(records):
+        target = Target(signal_url(api.url, signal), headers=(("authorization", f"Bearer {token}"),) * bool(token))
+        try:
+            make_sender(target, signal)(gzip.compress(batch, 1))
+        except (Refused, Undelivered) as error:
+            raise CommandError(f"{api.url} did not take the runs ({error}); import the file again to go on") from None

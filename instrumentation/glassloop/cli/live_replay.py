@@ -1,0 +1,112 @@
+"""Let a real model take a run's first context, and answer its tool calls from the recording."""
+
+import os
+from collections import defaultdict
+from dataclasses import dataclass
+
+from msgspec import Struct
+
+from glassloop.cli.client import http_request
+from glassloop.cli.errors import CommandError
+from glassloop.core import jsonio
+from glassloop.core.jsonio import Object
+from glassloop.core.messages import ToolCall
+from glassloop.core.records import Agent, CallRecord, FindingRecord
+from glassloop.core.redaction import Redactor
+from glassloop.core.settings import Settings, load_settings
+from glassloop.dialects import openai_chat
+from glassloop.dialects.as_chat import plain_message
+from glassloop.pipeline.offline import Collected, declared_run, play_call
+from glassloop.pipeline.pipeline import Pipeline
+from glassloop.runs.digests import call_key
+from glassloop.runs.scopes import Labels
+
+# These come from what the agent's own code does, and that does not run here.
+OF_THE_CODE = ("context_loss", "memory_miss", "plan_drift")
+_SPARE_CALLS = 5
+
+
+class Chat(Struct):
+    """A run in OpenAI's chat format."""
+
+    model: str
+    parameters: Object
+    tools: list[Object]
+    messages: list[Object]
+    # How many of them its first call was sent.
+    opening: int
+    findings: list[str]
+
+
+@dataclass
+class Trial:
+    findings: list[str]
+    calls: int
+    cost: float
+    # Results given for other arguments than those that they were recorded with.
+    borrowed: int
+    # None if the model was still calling tools when its calls ran out.
+    answer: str | None
+
+
+class _Results:
+    def __init__(self, messages: list[Object]) -> None:
+        self._results: defaultdict[int | str, list[str]] = defaultdict(list)
+        self.borrowed = 0
+        asked: dict[str, ToolCall] = {}
+        for message in messages:
+            asked |= {call.id: call for call in openai_chat.read_message("messages", message).tool_calls}
+            if call := asked.get(message.get("tool_call_id", "")):
+                for key in (call_key(call), call.name):
+                    self._results[key].append(jsonio.as_text(message.get("content")))
+
+    def of(self, call: ToolCall) -> str:
+        """In the recorded order, and then the last one again."""
+        self.borrowed += not self._results[call_key(call)]
+        results = (
+            self._results[call_key(call)] or self._results[call.name] or ["Error: this tool has no recorded result."]
+        )
+        return results.pop(0) if len(results) > 1 else results[0]
+
+
+def try_live(chat: Chat, url: str, model: str | None, prompt: str | None) -> Trial:
+    records = Collected()
+    own = load_settings()
+    settings = Settings(prices=own.prices, tools=own.tools, detectors=own.detectors)
+    pipeline = Pipeline(Agent(""), settings, Redactor(), records.take, keeps_content=True)
+    messages, results, answer = chat.messages[: chat.opening], _Results(chat.messages[chat.opening :]), None
+    if prompt is not None:
+        replaced = bool(messages) and messages[0]["role"] in ("system", "developer")
+        messages = [{"role": "system", "content": prompt}, *messages[replaced:]]
+    request = (
+        chat.parameters
+        | {"model": model or chat.model, "messages": messages}
+        | ({"tools": chat.tools} if chat.tools else {})
+    )
+    with declared_run(pipeline, Labels()):
+        for _ in range(sum(message["role"] == "assistant" for message in chat.messages[chat.opening :]) + _SPARE_CALLS):
+            reply = _ask(url, request)
+            play_call(pipeline, openai_chat.NAME, request, jsonio.dumps(reply))
+            said = openai_chat.read_reply(reply).choices[0]
+            if not said.tool_calls:
+                answer = said.text
+                break
+            messages.append(plain_message(reply["choices"][0]["message"]))
+            messages += [
+                {"role": "tool", "tool_call_id": call.id, "content": results.of(call)} for call in said.tool_calls
+            ]
+    bills = [record.bill for record in records if isinstance(record, CallRecord)]
+    found = sorted({record.kind for record in records if isinstance(record, FindingRecord)})
+    return Trial(
+        found, len(bills), sum(bill.cost.total for bill in bills if bill and bill.cost), results.borrowed, answer
+    )
+
+
+def _ask(url: str, request: Object) -> Object:
+    response = http_request(
+        f"{url.rstrip('/')}/chat/completions", {}, "POST", request, os.environ.get("OPENAI_API_KEY", "")
+    )
+    reply = jsonio.obj(jsonio.loads_or_text(response.text))
+    if not (response.is_success and jsonio.objects(reply.get("choices"))):
+        raise CommandError(f"the model answered {response.status_code}: {response.text[:300]}", 2)
+    return reply

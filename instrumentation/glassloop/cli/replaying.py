@@ -1,0 +1,79 @@
+"""Run a command against a case, and say how it went."""
+
+import os
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from glassloop.cli.supervise import start_command
+from glassloop.core import display, jsonio
+from glassloop.core.cases import Case, Expectations, write_case
+from glassloop.core.settings import REPLAY_VARIABLE, load_settings
+from glassloop.policies.replay import CASE_FILE, GATES_OPEN_FILE, NOTES_FILE
+from glassloop.startup import environment_for_children
+
+# An SDK will not start without a key. And should a process not be watched, its calls are refused and not paid for.
+_KEYS = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "AZURE_OPENAI_API_KEY", "GEMINI_API_KEY")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    # The first one. Empty if the agent sent the recorded requests, and no others.
+    difference: str
+    findings: list[str]
+    tools: list[str]
+    # What the calls would have cost.
+    cost: float
+    answer: str
+    warnings: list[str]
+    exit_code: int
+
+    def unmet(self, expected: Expectations) -> Iterator[str]:
+        if expected.findings is not None and set(self.findings) != set(expected.findings):
+            yield f"The findings are {self.findings}, not {expected.findings}."
+        if expected.tools is not None and self.tools != expected.tools:
+            yield f"The tools are {self.tools}, not {expected.tools}."
+        if expected.max_cost is not None and self.cost > expected.max_cost:
+            yield f"The cost is {display.dollars(self.cost)}, over {display.dollars(expected.max_cost)}."
+        yield from (f"The answer lacks {text!r}." for text in expected.answer_contains if text not in self.answer)
+        yield from (f"The answer holds {text!r}." for text in expected.answer_lacks if text in self.answer)
+
+
+def replay(
+    case: Case, command: Sequence[str], *, runs_gated_tools: bool = False, directory: Path | None = None
+) -> Outcome:
+    load_settings()
+    with tempfile.TemporaryDirectory(prefix="glassloop-") as name:
+        shared = Path(name)
+        write_case(shared / CASE_FILE, case)
+        (shared / NOTES_FILE).touch()
+        if runs_gated_tools:
+            (shared / GATES_OPEN_FILE).touch()
+        # A fault of ours must not let a call out.
+        ours = {REPLAY_VARIABLE: name, "GLASSLOOP_STRICT": "1", "OTEL_SDK_DISABLED": "false"}
+        environment = os.environ | environment_for_children() | dict.fromkeys(_KEYS, "replayed") | ours
+        with start_command(list(command), environment, directory) as child:
+            exit_code = child.wait()
+        notes: defaultdict[str, list[Any]] = defaultdict(list)
+        for kind, value in map(jsonio.loads, (shared / NOTES_FILE).read_bytes().splitlines()):
+            notes[kind].append(value)
+        unmade = [index for index in range(len(case.calls)) if not (shared / f"call-{index}").exists()]
+    if unmade:
+        made = f"{len(case.calls) - len(unmade)} of {display.plural(len(case.calls), 'recorded call')}"
+        notes["difference"].append(
+            f"Call {unmade[0] + 1} was never made: the command made {made}, and exited with {exit_code}."
+        )
+    if ran := sorted(set(notes["tool"]) - set(notes["replayed tool"])):
+        notes["warning"].append(f"These tools have no recorded result to give, so they really ran: {', '.join(ran)}.")
+    return Outcome(
+        difference=next(iter(notes["difference"]), ""),
+        findings=sorted(notes["finding"]),
+        tools=notes["tool"],
+        cost=sum(notes["cost"]),
+        answer="".join(notes["answer"][-1:]),
+        warnings=list(dict.fromkeys(notes["warning"])),
+        exit_code=exit_code,
+    )

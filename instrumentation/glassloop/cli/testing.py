@@ -1,0 +1,135 @@
+"""Commands that turn recorded runs into tests."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+from typer import Argument, Option
+
+from glassloop.cli.errors import CommandError
+from glassloop.cli.lazy import api, print_table, say
+from glassloop.cli.options import AsJson, Days, Limit, RunReference
+from glassloop.core import display
+from glassloop.core.section import check_patterns
+from glassloop.core.settings import read_settings_file
+
+if TYPE_CHECKING:
+    from glassloop.core.cases import Case
+
+app = typer.Typer()
+
+Command = Annotated[list[str] | None, Argument(metavar="-- COMMAND...", help="What starts the agent.")]
+Ignore = Annotated[list[str] | None, Option(help="dates, times, ids, field:NAME or a regular expression.")]
+Scope = Annotated[
+    Literal["auto", "run", "conversation", "process"], Option(help="Which runs the command makes. See the manual.")
+]
+
+
+@app.command()
+def failures(days: Days = 7, service: str | None = None, limit: Limit = 20, as_json: AsJson = False) -> None:
+    """List runs with an error, a finding, an intervention, a failed rule or a thumbs-down."""
+
+    def row(item: Any) -> tuple[object, ...]:
+        return item["run"]["id"], item["run"]["service"], ", ".join(item["reasons"]), item["run"]["input"][:80]
+
+    print_table(
+        api().get("failures", days=days, service=service, limit=limit), as_json, "run, service, why, request", row
+    )
+
+
+def _load(reference: str, scope: str, ignore: list[str] | None) -> "Case":
+    import msgspec
+
+    from glassloop.core import jsonio
+    from glassloop.core.cases import Case, CaseError, read_case
+
+    try:
+        check_patterns(ignore or ())
+        if reference.endswith(".json"):
+            case = read_case(Path(reference))
+        else:
+            case = msgspec.convert(jsonio.loads(api().get("runs", reference, "case", scope=scope).content), Case)
+    except (CaseError, ValueError) as error:
+        raise CommandError(str(error), 2) from None
+    case.ignore += ignore or ()
+    return case
+
+
+@app.command()
+def case(
+    reference: RunReference,
+    command: Command = None,
+    output: Annotated[Path | None, Option("--output", "-o", help="The default is in tests/cases.")] = None,
+    tag: Annotated[list[str] | None, Option(help="A set that it belongs to.")] = None,
+    origin: Annotated[str | None, Option(help="`production`, if its input came from there.")] = None,
+    ignore: Ignore = None,
+    scope: Scope = "auto",
+) -> None:
+    """Save a run as a case file, which pytest replays offline."""
+    from glassloop.core.cases import SUFFIX, write_case
+
+    saved = _load(reference, scope, ignore)
+    saved.command, saved.tags, saved.origin = command or [], tag or [], origin or saved.origin
+    path = output or Path("tests/cases", saved.run[:8])
+    path = path if path.name.endswith(SUFFIX) else path.with_name(path.name.removesuffix(".json") + SUFFIX)
+    if path.exists() and not output:
+        raise CommandError(f"{path} exists; to replace it, name it with --output")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_case(path, saved)
+    todo = "" if command else ' Fill in its "command", so that pytest can run it.'
+    say(f"wrote {path}, with {display.plural(len(saved.calls), 'call')}. It holds prompts: read it first.{todo}")
+
+
+@app.command()
+def replay(
+    reference: Annotated[str, Argument(metavar="RUN", help="A run, or a case file.")],
+    command: Command = None,
+    ignore: Ignore = None,
+    scope: Scope = "auto",
+    run_gated_tools: Annotated[bool, Option("--run-gated-tools", help="Let tools that need approval run.")] = False,
+    live: Annotated[bool, Option("--live", help="Ask a real model, with the recorded tool results.")] = False,
+    model: Annotated[str | None, Option(help="With --live: another model.")] = None,
+    prompt: Annotated[Path | None, Option(help="With --live: a file with another system prompt.")] = None,
+    url: Annotated[str, Option(envvar="OPENAI_BASE_URL", help="With --live: the endpoint.")] = "",
+) -> None:
+    """Run an agent against a run's recorded replies. Exits with 1 if it sends other requests."""
+    if (live and command) or (not live and (model or prompt)):
+        raise CommandError("--model and --prompt go with --live, and a command goes without it", 2)
+    if live:
+        raise typer.Exit(_replay_live(reference, url, model, prompt))
+    from glassloop.cli.replaying import replay
+
+    recorded = _load(reference, scope, ignore)
+    if not (command := command or recorded.command):
+        raise CommandError(f"say what to run: glassloop replay {reference} -- python agent.py", 2)
+    say("replaying. No model is called, but any tool without @glassloop.tool really runs")
+    outcome = replay(recorded, command, runs_gated_tools=run_gated_tools)
+    for warning in outcome.warnings:
+        say(warning)
+    if outcome.difference:
+        raise CommandError(f"the replay differs. {outcome.difference}")
+    found = f" Findings: {', '.join(outcome.findings)}." * bool(outcome.findings)
+    say(f"the agent sent the same {display.plural(len(recorded.calls), 'request')}.{found}")
+
+
+def _replay_live(reference: str, url: str, model: str | None, prompt: Path | None) -> bool:
+    """True if a finding came back."""
+    import msgspec
+
+    from glassloop.cli.live_replay import OF_THE_CODE, Chat, try_live
+
+    if not url:
+        raise CommandError(
+            "--live needs an OpenAI-compatible endpoint: --url or OPENAI_BASE_URL, and OPENAI_API_KEY", 2
+        )
+    chat = msgspec.convert(api().get("runs", reference, "chat").json(), Chat)
+    trial = try_live(chat, url, model, read_settings_file(prompt) if prompt else None)
+    for kind in sorted({*chat.findings, *trial.findings}):
+        gone = "cannot be told without the agent's own code" if kind in OF_THE_CODE else "is gone"
+        print(kind, "is new" if kind not in chat.findings else "came back" if kind in trial.findings else gone)
+    print(display.printable("No answer came." if trial.answer is None else f"Answer: {trial.answer}"))
+    borrowed = f"; {trial.borrowed} tool results were recorded for other arguments, or not at all" * bool(
+        trial.borrowed
+    )
+    say(f"{display.plural(trial.calls, 'call')}, {display.dollars(trial.cost)}{borrowed}")
+    return not set(trial.findings).isdisjoint(chat.findings)

@@ -1,0 +1,34 @@
+"""Text that differs from one run to the next without meaning anything else."""
+
+import re
+from collections.abc import Iterable
+from functools import lru_cache
+
+_MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]{0,6}\.?"
+_DAY = r"\d\d?(?:st|nd|rd|th)?"
+_TIME = r"\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[AaPp][Mm]\b)?(?:Z|[+-]\d\d:?\d\d)?"
+
+PATTERNS = {
+    "dates": rf"\b(?:\d{{4}}[-/]\d\d[-/]\d\d(?:T{_TIME})?|\d\d?[./]\d\d?[./](?:\d\d){{1,2}}\b"
+    rf"|{_MONTH} {_DAY}\b(?:,? \d{{4}})?|{_DAY} {_MONTH}(?:,? \d{{4}})?|{_MONTH} \d{{4}}"
+    r"|(?:Mon|Tues|Wednes|Thurs|Fri|Satur|Sun)day\b|(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)(?=,? (?:\d|[A-Z][a-z]{2} )))",
+    "times": rf"\b(?:{_TIME}|1\d{{9}}(?:\d{{3}}|\.\d+)?\b)",
+    "ids": r"\b(?:[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}|(?=[a-f]*\d)[0-9a-f]{16,})\b",
+}
+
+
+@lru_cache(maxsize=32)
+def _pattern(rules: tuple[str, ...]) -> re.Pattern[str]:
+    return re.compile("|".join(f"(?:{PATTERNS.get(rule, rule)})" for rule in rules))
+
+
+def masked(text: str, rules: Iterable[str] = PATTERNS) -> str:
+    """A rule is one of the names above, or a regular expression."""
+    rules = tuple(rules)
+    return _pattern(rules).sub("…", text) if rules else text
+
+
+def numbered(text: str) -> str:
+    """Each distinct value gets a number, so that two that agreed still do, and two that differed still do."""
+    seen: dict[str, int] = {}
+    return _pattern(tuple(PATTERNS)).sub(lambda found: f"<{seen.setdefault(found[0], len(seen))}>", text)

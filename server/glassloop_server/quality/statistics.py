@@ -1,0 +1,58 @@
+"""Intervals for a difference of means, entropy, and agreement between two scorers."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from statistics import NormalDist, fmean
+
+from msgspec import Struct
+
+FEWEST_GROUPS = 10
+
+# Runs of one conversation resemble each other, so each conversation is one piece of evidence.
+Groups = Sequence[Sequence[float]]
+
+
+class Difference(Struct):
+    a: float
+    b: float
+    # Around b - a. None with too few groups.
+    margin: float | None
+
+
+def difference(a: Groups, b: Groups, error_rate: float) -> Difference:
+    """A t interval with cluster-robust variances."""
+    means = [fmean(value for group in side for value in group) for side in (a, b)]
+    if min(len(a), len(b)) < FEWEST_GROUPS:
+        return Difference(means[0], means[1], None)
+    # The larger of two estimates: a small sample can lack the rare, costly runs that make a variance.
+    pooled = _variance_of_mean([*a, *b]) * (len(a) + len(b)) * (1 / len(a) + 1 / len(b))
+    variance = max(_variance_of_mean(a) + _variance_of_mean(b), pooled)
+    return Difference(
+        means[0], means[1], _t_quantile(1 - error_rate / 2, min(len(a), len(b)) - 1) * math.sqrt(variance)
+    )
+
+
+def _variance_of_mean(groups: Groups) -> float:
+    count = sum(map(len, groups))
+    mean = sum(map(sum, groups)) / count
+    return sum((sum(group) - mean * len(group)) ** 2 for group in groups) / count**2 * len(groups) / (len(groups) - 1)
+
+
+def _t_quantile(share: float, freedom: int) -> float:
+    """Fisher's expansion, within 0.1% from nine degrees of freedom on."""
+    z = NormalDist().inv_cdf(share)
+    terms = ((z**3 + z) / 4, (5 * z**5 + 16 * z**3 + 3 * z) / 96, (3 * z**7 + 19 * z**5 + 17 * z**3 - 15 * z) / 384)
+    return z + sum(term / math.pow(freedom, power) for power, term in enumerate(terms, 1))
+
+
+def entropy(counts: Counter[str]) -> float:
+    total = counts.total()
+    return sum(count / total * math.log2(total / count) for count in counts.values())
+
+
+def weighted_kappa(one: Sequence[float], other: Sequence[float]) -> float | None:
+    """Cohen's, with quadratic weights: 1 is full agreement, and 0 is chance. None if neither scorer varies."""
+    observed = fmean((x - y) ** 2 for x, y in zip(one, other, strict=True))
+    by_chance = fmean(x * x for x in one) + fmean(y * y for y in other) - 2 * fmean(one) * fmean(other)
+    return 1 - observed / by_chance if by_chance > 1e-9 else None

@@ -1,0 +1,119 @@
+"""Queries on evaluations, and on the runs that are worth a second look."""
+
+from collections.abc import Collection
+
+from msgspec import Struct
+
+from glassloop_server.store.models import Run, RunFilter
+from glassloop_server.store.reader import Reader, run_conditions
+
+_DISLIKED = "SELECT run_id FROM evaluations FINAL WHERE label IN ('negative', 'fail')"
+FLAGGED = (
+    f"(status IN ('failed', 'stopped', 'abandoned') OR id IN (SELECT run_id FROM findings) OR id IN ({_DISLIKED}))"
+)
+_HAS_ANSWER = "status = 'completed' AND output != ''"
+
+
+class Score(Struct):
+    source: str
+    name: str
+    runs: int
+    mean: float
+
+
+class Pair(Struct):
+    """A person's score beside the judge's."""
+
+    name: str
+    person: float
+    judge: float
+
+
+class Recent(Struct):
+    service: str
+    agent: str
+    source: str
+    name: str
+    window: str
+    count: int
+    total: float
+
+
+def scores(reader: Reader, wanted: RunFilter) -> list[Score]:
+    where, parameters = run_conditions(wanted)
+    sql = (
+        "SELECT source, name, uniqExact(run_id) AS runs, avg(score) AS mean FROM evaluations FINAL"
+        f" WHERE run_id IN (SELECT id FROM runs WHERE {where}) GROUP BY source, name ORDER BY source, name LIMIT 200"
+    )
+    return reader.rows(Score, sql, **parameters)
+
+
+def pairs(reader: Reader, wanted: RunFilter) -> list[Pair]:
+    where, parameters = run_conditions(wanted)
+    sql = (
+        "SELECT name, avgIf(score, source = 'review') AS person, anyIf(score, source = 'judge') AS judge"
+        f" FROM evaluations FINAL WHERE source IN ('review', 'judge') AND run_id IN (SELECT id FROM runs WHERE {where})"
+        " GROUP BY run_id, name HAVING uniqExact(source) = 2"
+    )
+    return reader.rows(Pair, sql, **parameters)
+
+
+def recent_evaluations(reader: Reader) -> list[Recent]:
+    sql = (
+        "SELECT service, agent, source, name, window, count() AS count, sum(score) AS total FROM ("
+        "SELECT *, arrayJoin(if(time > now() - INTERVAL 1 HOUR, ['1h', '7d'], ['7d'])) AS window"
+        " FROM evaluations FINAL WHERE time > now() - INTERVAL 7 DAY"
+        ") AS given JOIN (SELECT DISTINCT id, service, agent FROM run_states WHERE id IN ("
+        "SELECT run_id FROM evaluations WHERE time > now() - INTERVAL 7 DAY)) AS judged ON run_id = id"
+        " GROUP BY ALL ORDER BY count DESC LIMIT 2000"
+    )
+    return reader.rows(Recent, sql)
+
+
+def runs_to_judge(reader: Reader, share: float, skipped: Collection[str]) -> list[Run]:
+    """Flagged ones first, in case the day's money runs out."""
+    is_recent = f"(stored_at > now() - INTERVAL 1 DAY OR id IN ({_DISLIKED} AND time > now() - INTERVAL 1 DAY))"
+    return reader.runs_where(
+        f"{_HAS_ANSWER} AND {is_recent}"
+        f" AND (cityHash64(id, 'judge') % 1000000 < {{share:Float64}} * 1000000 OR {FLAGGED})"
+        " AND id NOT IN (SELECT run_id FROM evaluations WHERE source = 'judge') AND id NOT IN {skipped:Array(String)}"
+        f" ORDER BY {FLAGGED} DESC, start DESC LIMIT 20",
+        share=share,
+        skipped=list(skipped),
+    )
+
+
+def review_queue(reader: Reader, wanted: RunFilter) -> list[Run]:
+    """In an order that has nothing to do with their scores. Those that the judge has scored come first."""
+    where, parameters = run_conditions(wanted)
+    return reader.runs_where(
+        f"{where} AND {_HAS_ANSWER} AND id NOT IN (SELECT run_id FROM evaluations WHERE source = 'review')"
+        " ORDER BY id IN (SELECT run_id FROM evaluations WHERE source = 'judge') DESC, cityHash64(id, 'review')"
+        " LIMIT 1 OFFSET {page:UInt32} - 1",
+        **parameters,
+    )
+
+
+def failed_runs(reader: Reader, wanted: RunFilter, stepped_into: Collection[str]) -> list[Run]:
+    where, parameters = run_conditions(wanted)
+    return reader.runs_where(
+        f"{where} AND ({FLAGGED} OR id IN {{others:Array(String)}}) ORDER BY start DESC, id"
+        " LIMIT {limit:UInt32} OFFSET {offset:UInt64}",
+        **parameters,
+        others=list(stepped_into),
+        offset=(wanted.page - 1) * wanted.limit,
+    )
+
+
+def neighbours(reader: Reader, run: Run, *, of_conversation: bool, most: int) -> list[Run]:
+    """Those of its conversation, or of its process. Oldest first."""
+    same_process = "service = {service:String} AND process IN (SELECT process FROM run_states WHERE id = {id:String})"
+    where = "conversation_id = {conversation:String}" if of_conversation else same_process
+    return reader.runs_where(
+        f"{where} ORDER BY start, id LIMIT {most:d}", id=run.id, service=run.service, conversation=run.conversation_id
+    )
+
+
+def environment_of(reader: Reader, run: Run) -> str:
+    (found,) = reader.rows(dict, "SELECT any(environment) AS name FROM run_states WHERE id = {id:String}", id=run.id)
+    return str(found["name"])

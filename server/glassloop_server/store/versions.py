@@ -1,0 +1,62 @@
+"""What each version's runs came to."""
+
+from datetime import datetime
+
+from msgspec import Struct
+
+from glassloop_server.store.models import RunFilter
+from glassloop_server.store.reader import Reader, run_conditions
+
+_MOST_RUNS = 20_000
+
+
+class Version(Struct):
+    version: str
+    service: str
+    runs: int
+    first: datetime
+    last: datetime
+
+
+class Outcome(Struct):
+    id: str
+    conversation_id: str
+    cost: float
+    duration: float
+    calls: int
+    tool_calls: int
+    unpriced_calls: int
+    failed: int
+    # The call of its first finding.
+    found_at: int | None
+    judge: float | None
+    rules: float | None
+    feedback: float | None
+
+
+def versions(reader: Reader, wanted: RunFilter) -> list[Version]:
+    where, parameters = run_conditions(wanted)
+    sql = (
+        "SELECT version, service, count() AS runs, min(start) AS first, max(start) AS last FROM runs"
+        f" WHERE {where} AND version != '' GROUP BY version, service ORDER BY last DESC LIMIT 200"
+    )
+    return reader.rows(Version, sql, **parameters)
+
+
+def outcomes(reader: Reader, wanted: RunFilter) -> list[Outcome]:
+    """Of the newest runs that have ended."""
+    where, parameters = run_conditions(wanted)
+    sql = f"""
+    SELECT id, conversation_id, cost, duration, calls, tool_calls, unpriced_calls, found_at, judge, rules, feedback,
+        toUInt8(status IN ('failed', 'stopped', 'abandoned')) AS failed
+    FROM (SELECT * FROM runs WHERE {where} AND status != 'running' ORDER BY start DESC LIMIT {_MOST_RUNS}) AS chosen
+    LEFT JOIN (SELECT run_id, toNullable(min(call)) AS found_at FROM findings GROUP BY run_id) AS found
+        ON id = found.run_id
+    LEFT JOIN (
+        SELECT run_id, avgIfOrNull(score, source = 'judge') AS judge, minIfOrNull(score, source = 'rule') AS rules,
+            avgIfOrNull(score, source = 'feedback') AS feedback
+        FROM evaluations FINAL GROUP BY run_id
+    ) AS given ON id = given.run_id
+    ORDER BY start DESC
+    """
+    return reader.rows(Outcome, sql, **parameters)
