@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 
 PROFILE ?= all
-TOOLS := $(addprefix .tools/bin/,otelcol prometheus alertmanager docker-compose)
+TOOLS := $(addprefix .tools/bin/,otelcol prometheus alertmanager docker-compose minio)
 
 .PHONY: demo test test-all lint bench up down dashboards real-model
 
@@ -33,13 +33,15 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: .venv/installed-dev $(TOOLS) .tools/peers/installed
+bench: .venv/installed-dev $(TOOLS) .tools/peers/installed .tools/phoenix/installed
 	$(BIN)/python -m benchmarks.export_size
 	$(BIN)/python -m benchmarks.detectors
 	$(BIN)/python -m benchmarks.exit_delay
 	$(BIN)/python -m benchmarks.control
 	$(BIN)/python -m benchmarks.collector
 	$(BIN)/python -m benchmarks.bytes_per_run
+	$(BIN)/python -m benchmarks.scale
+	$(BIN)/python -m benchmarks.beside_phoenix
 	$(BIN)/python -m benchmarks.long_life
 	$(BIN)/python -m benchmarks.overhead
 
@@ -57,6 +59,11 @@ $(BIN)/python:
 	$(PYTHON) -m venv .tools/peers
 	.tools/peers/bin/python -m pip install --quiet --editable . openai opentelemetry-exporter-otlp-proto-http \
 		opentelemetry-instrumentation-genai-openai opentelemetry-instrumentation-openai langfuse
+	@touch $@
+
+.tools/phoenix/installed:
+	$(PYTHON) -m venv .tools/phoenix
+	.tools/phoenix/bin/python -m pip install --quiet arize-phoenix==20.26.1 "opentelemetry-sdk==1.45.*"
 	@touch $@
 
 .tools/real/installed:

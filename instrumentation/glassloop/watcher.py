@@ -29,6 +29,7 @@ from glassloop.core.settings import (
 from glassloop.export.destination import Destination, find_destination
 from glassloop.export.exporter import Exporter
 from glassloop.export.resource import describe_process
+from glassloop.export.sampling import Sampler
 from glassloop.export.tally import DIRECTORY_VARIABLE
 from glassloop.frameworks import threads
 from glassloop.live.asking import Asker
@@ -56,11 +57,12 @@ class Watcher:
         resource, replay = describe_process(), _replay(self.settings)
         self.settings = replay.settings if replay else self.settings
         self.exporter = Exporter(self._destination, home(), self.settings.export, resource, content, self._tick)
+        self._sampler = Sampler(self.settings.sampling, self.exporter.submit)
         self.pipeline = Pipeline(
             Agent(str(resource[names.SERVICE_NAME]), str(resource.get("service.version", ""))),
             self.settings,
             redactor,
-            replay.take if replay else self.exporter.submit,
+            replay.take if replay else self._sampler.take,
             keeps_content=content != "NO_CONTENT" and self._destination.takes_content,
             whole_messages=content not in ("DEFAULT", "NO_CONTENT"),
             shows_reviewers=content != "NO_CONTENT",
@@ -81,6 +83,7 @@ class Watcher:
 
     def _apply(self, settings: Settings) -> None:
         self.pipeline.apply(settings)
+        self._sampler.apply(settings.sampling)
         self._link.start_if_needed()
 
     def _on_first_call(self) -> None:

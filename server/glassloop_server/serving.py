@@ -1,12 +1,12 @@
 """Run the local server until it is stopped or idle."""
 
 import errno
+import gc
 import logging
 import os
 import signal
 import socket
 import sys
-import threading
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
@@ -17,6 +17,7 @@ from pathlib import Path
 import uvicorn
 
 from glassloop.core.home import ServerAddress, forget_server, record_server
+from glassloop_server.chores import doing_chores
 from glassloop_server.control.database import Database
 from glassloop_server.control.desk import Desk
 from glassloop_server.control.leases import Lessor
@@ -29,12 +30,10 @@ from glassloop_server.store.engine import connect, migrate
 from glassloop_server.store.joins import Joiner
 from glassloop_server.store.reader import Reader
 from glassloop_server.store.writer import Writer
+from glassloop_server.upkeep.keeper import Keeper
 from glassloop_server.web.app import create_app
 from glassloop_server.web.backend import Backend
 from glassloop_server.web.guard import LOOPBACK_NAMES
-
-_CHORE_SECONDS = 2.0
-_JUDGE_SECONDS = 5.0
 
 
 class CannotServe(Exception):
@@ -67,34 +66,17 @@ def serve(home: Path, options: Options) -> None:
             )
         console_url, otlp_url = (_url(listener) for listener in sockets)
 
-        writing, reading = (stack.enter_context(closing(connect(home))) for _ in range(2))
-        migrate(writing)
-        writer = Writer(writing)
-        own_urls = [f"http://{name}:{sockets[1].getsockname()[1]}" for name in LOOPBACK_NAMES]
-        reader = Reader(reading)
-        spool, reviewer = SpoolReader(writer, home, own_urls), Reviewer(reader, writer)
-        backend = Backend(
-            reader,
-            writer,
-            spool,
-            Joiner(writing),
-            reviewer,
-            database,
-            Lessor(database, reader),
-            tokens,
-            Desk(database),
-            OwnSettings(database),
-            Judge(reader, writer, database),
-        )
-
+        backend = _backend(stack, home, database, tokens, sockets[1].getsockname()[1])
         app = create_app(backend, [*options.allow_host, _bracketed(sockets[0].getsockname()[0])])
         server = uvicorn.Server(uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=5))
-        chores = threading.Thread(target=_do_chores, args=(server, backend, options.idle_seconds))
-        chores.start()
-        stack.callback(chores.join)
-        # Not waited for: a model may take a minute to answer.
-        threading.Thread(target=_keep_judging, args=(server, backend), daemon=True).start()
-        stack.callback(setattr, server, "should_exit", True)
+
+        def check_idleness() -> None:
+            if options.idle_seconds is not None and not backend.keeper.is_busy:
+                server.should_exit |= time.monotonic() - backend.last_used > options.idle_seconds
+
+        stack.enter_context(doing_chores(backend, check_idleness))
+        # Decoding makes many short-lived objects, and each collection would walk all that has been imported.
+        gc.freeze()
 
         is_background = options.idle_seconds is not None
         record_server(home, ServerAddress(console_url, otlp_url, os.getpid(), backend.instance, is_background))
@@ -105,6 +87,27 @@ def serve(home: Path, options: Options) -> None:
             flush=True,
         )
         server.run(sockets)
+
+
+def _backend(stack: ExitStack, home: Path, database: Database, tokens: Tokens, otlp_port: int) -> Backend:
+    # The embedded engine runs one query at a time on a connection.
+    writing, reading, background = (stack.enter_context(closing(connect(home))) for _ in range(3))
+    migrate(writing)
+    writer, reader, unhurried = Writer(writing), Reader(reading), Reader(background)
+    return Backend(
+        reader=reader,
+        writer=writer,
+        spool=SpoolReader(writer, home, [f"http://{name}:{otlp_port}" for name in LOOPBACK_NAMES]),
+        joiner=Joiner(background),
+        reviewer=Reviewer(unhurried, writer),
+        database=database,
+        lessor=Lessor(database, reader),
+        tokens=tokens,
+        desk=Desk(database),
+        settings=OwnSettings(database),
+        judge=Judge(unhurried, writer, database),
+        keeper=Keeper(home, database),
+    )
 
 
 def _listen(options: Options, port: int) -> socket.socket:
@@ -127,23 +130,3 @@ def _bracketed(address: str) -> str:
 def _url(listener: socket.socket) -> str:
     address, port = listener.getsockname()[:2]
     return f"http://{_bracketed({'0.0.0.0': '127.0.0.1', '::': '::1'}.get(address, address))}:{port}"
-
-
-def _keep_judging(server: uvicorn.Server, backend: Backend) -> None:
-    while not server.should_exit:
-        try:
-            if backend.settings.now.judge.model and backend.judge.judge_some(backend.settings.now):
-                continue
-        except Exception:
-            logging.getLogger("glassloop.server").exception("the judge has failed")
-        time.sleep(_JUDGE_SECONDS)
-
-
-def _do_chores(server: uvicorn.Server, backend: Backend, idle_seconds: float | None) -> None:
-    while not server.should_exit:
-        backend.do_chores()
-        if idle_seconds is not None and time.monotonic() - backend.last_used > idle_seconds:
-            server.should_exit = True
-        for _ in range(10):
-            if not server.should_exit:
-                time.sleep(_CHORE_SECONDS / 10)

@@ -11,7 +11,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from glassloop.export.otlp import set_attributes
 from glassloop.export.spool import spooled_files
 from tests.support.loopback import eventually
-from tests.support.processes import GLASSLOOP
+from tests.support.processes import GLASSLOOP, Machine
 from tests.support.wire import Turn
 
 pytestmark = pytest.mark.stack
@@ -180,3 +180,31 @@ def test_doctor_names_the_broken_link(stack, machine, broken):
     assert failed == ([{"collector": "delivery"}.get(broken, broken)] if broken else [])
     if not broken:
         assert {c["name"] for c in checks if "read back" in c["detail"]} == {"clickhouse", "prometheus", "tempo"}
+
+
+def test_local_data_moves_into_the_stack_and_is_kept_and_erased_there(stack, machine, model, tmp_path, service):
+    (tmp_path / "local").mkdir()
+    local = Machine(tmp_path / "local", model.url)
+    local.environment["OTEL_SERVICE_NAME"] = service
+    code = "import glassloop\nwith glassloop.run(user='zq-mover'): ask()"
+    local.glassloop("run", *local.agent(code))
+    local.glassloop("pin", "last")
+    run = local.json("show", "last")
+    local.glassloop("backup", tmp_path / "local.zip")
+    local.stop_server()
+
+    machine.environment["GLASSLOOP_TOKEN"] = stack.services["server"]["environment"]["GLASSLOOP_ADMIN_TOKEN"]
+    machine.glassloop("restore", tmp_path / "local.zip")
+    assert machine.json("show", run["id"]) == run
+    machine.glassloop("audit", "verify")
+    machine.glassloop("prune")
+    machine.glassloop("backup", tmp_path / "stack.zip")
+    assert machine.json("erase", "--user=zq-mover", "--yes")["removed"]["runs"] == 1
+
+    # Through the Collector, too, it stays out.
+    machine.glassloop(
+        "run",
+        *machine.agent(f"import glassloop\nwith glassloop.run(conversation={run['conversation_id']!r}): ask()\nask()"),
+    )
+    eventually(lambda: in_clickhouse(stack, service) == exactly(1))
+    assert len(machine.json("runs", "--service", service)) == 1

@@ -29,3 +29,8 @@ endef
 		micromamba create --quiet --yes --prefix "$(CURDIR)/.tools/compose" --channel conda-forge 'docker-compose>=2' \
 			&& ln -sf ../compose/bin/docker-compose $@; \
 	fi
+
+.tools/bin/minio:
+	mkdir -p .tools/bin
+	micromamba create --quiet --yes --prefix "$(CURDIR)/.tools/minio" --channel conda-forge minio-server
+	ln -sf ../minio/bin/minio $@

@@ -13,6 +13,7 @@ from glassloop.core.redaction import Redactor
 from glassloop.core.settings import Settings
 from glassloop.export.otlp import Encoder
 from glassloop.export.resource import describe_process
+from glassloop.export.sampling import Sampler
 from glassloop.pipeline.pipeline import Pipeline
 from glassloop.startup import HOOKS
 from tests.support import wire
@@ -46,7 +47,7 @@ class Watch:
             Agent(service, version),
             settings,
             Redactor.from_settings(settings.privacy),
-            self._take,
+            Sampler(settings.sampling, self._take).take,
             keeps_content=content != "NO_CONTENT",
             shows_reviewers=content != "NO_CONTENT",
             whole_messages=content not in ("DEFAULT", "NO_CONTENT"),

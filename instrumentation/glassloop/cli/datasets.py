@@ -1,10 +1,8 @@
 """Commands that move runs in and out, score them and compare them."""
 
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 from typer import Argument, Option
@@ -13,24 +11,12 @@ from glassloop.cli.errors import CommandError
 from glassloop.cli.lazy import api, print_table, say
 from glassloop.cli.options import AsJson, Days, RunReference
 from glassloop.core import display
+from glassloop.core.home import private_file
 from glassloop.core.settings import PrivacySettings, load_settings
 
 app = typer.Typer()
 
 Format = Literal["finetune", "chat", "json", "csv", "parquet"]
-
-
-@contextmanager
-def whole_file(path: Path) -> Iterator[IO[bytes]]:
-    """It gets its name only once all of it is written."""
-    draft = path.with_name(f".{path.name}.draft")
-    try:
-        draft.touch(0o600)
-        with draft.open("wb") as file:
-            yield file
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 @app.command()
@@ -75,7 +61,7 @@ def export(
     counts: dict[str, int] = {}
     with (
         api().stream("GET", "export", shape, query={**wanted, "days": days}) as response,
-        whole_file(output) if output else nullcontext(sys.stdout.buffer) as file,
+        private_file(output) if output else nullcontext(sys.stdout.buffer) as file,
     ):
         write(exporting.records_in(lines_of(response), redactor, counts), file)
     lacking = f"; {counts['incomplete']} left out because their content is not stored" * bool(counts["incomplete"])

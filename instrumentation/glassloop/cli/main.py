@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 import typer
 from typer import Argument, Option
 
-from glassloop.cli import auditing, datasets, stepping_in, testing
+from glassloop.cli import auditing, datasets, stepping_in, testing, upkeep
 from glassloop.cli.errors import CommandError
 from glassloop.cli.options import AsJson, Days, Limit, RunReference
 from glassloop.core.display import printable
@@ -21,6 +21,7 @@ app.add_typer(stepping_in.app)
 app.add_typer(auditing.app)
 app.add_typer(testing.app)
 app.add_typer(datasets.app)
+app.add_typer(upkeep.app)
 
 
 def _print_version(wanted: bool) -> None:
@@ -120,7 +121,7 @@ def context(
         return
     output.print_json(response.content)
     if not inherited and (missing := response.json().get("glassloop.missing")):
-        raise CommandError(f"this context is incomplete: messages {missing} were dropped, or have not arrived")
+        raise CommandError(f"this context lacks messages {missing}: {response.json()['glassloop.missing_because']}")
 
 
 @app.command()

@@ -1,7 +1,10 @@
 """Files under GLASSLOOP_HOME that the agent, the command line and the server share."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
 
 import msgspec
 from msgspec import Struct
@@ -33,16 +36,22 @@ def make_private_directory(path: Path) -> None:
         path.mkdir(mode=0o700, exist_ok=True)
 
 
-def write_private_file(path: Path, data: bytes) -> None:
+@contextmanager
+def private_file(path: Path) -> Iterator[IO[bytes]]:
     """Readers see the whole file or none of it."""
     make_private_directory(path.parent)
     draft = path.with_name(f".{new_id()}.draft")
     try:
-        with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            file.write(data)
+        with open(draft, "w+b", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            yield file
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def write_private_file(path: Path, data: bytes) -> None:
+    with private_file(path) as file:
+        file.write(data)
 
 
 def record_server(home: Path, address: ServerAddress) -> None:

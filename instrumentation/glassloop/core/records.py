@@ -197,6 +197,8 @@ class RunState(Struct, frozen=True, kw_only=True):
     continues: str
     ends_with: tuple[str, ...]
     ledger: Ledger
+    # Its bodies need not be kept, unless something happens that makes them worth it.
+    is_sampled_out: bool = False
 
 
 class PendingCall(Struct, frozen=True, kw_only=True):
@@ -237,6 +239,8 @@ class MessageRecord(Struct, frozen=True, gc=False, kw_only=True):
     role: str
     summary: str
     body: str
+    # Why the body is left out.
+    gone: str = ""
 
 
 class Waste(Struct, frozen=True):
@@ -295,6 +299,7 @@ class EvaluationRecord(Struct, frozen=True, kw_only=True):
     explanation: str = ""
     author: str = ""
     cost: float | None = None
+    conversation_id: str = ""
     trace_id: str = ""
     span_id: str = ""
 

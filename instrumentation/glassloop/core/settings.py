@@ -12,6 +12,7 @@ from msgspec import Meta
 
 from glassloop.core.control_settings import ApprovalRule, ControlSettings
 from glassloop.core.detector_settings import DetectorSettings
+from glassloop.core.keeping_settings import RetentionSettings, SamplingSettings
 from glassloop.core.policy_settings import BudgetSettings, GuardSettings
 from glassloop.core.quality_settings import JudgeSettings, QualitySettings
 from glassloop.core.section import Dollars, Seconds, Section, check_patterns
@@ -21,9 +22,9 @@ CONTENT_VARIABLE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 REPLAY_VARIABLE = "GLASSLOOP_REPLAY"
 
 # Sections that a running process takes up again, and that a server may set for its fleet.
-RELOADED = ("prices", "detectors", "guards", "budgets", "quality")
+RELOADED = ("prices", "detectors", "guards", "budgets", "quality", "sampling")
 # Sections that the server reads.
-FOR_SERVER = ("judge",)
+FOR_SERVER = ("judge", "retention")
 
 ContentMode = Literal["DEFAULT", "NO_CONTENT", "SPAN_ONLY", "EVENT_ONLY", "SPAN_AND_EVENT"]
 _CONTENT_MODES: dict[str, ContentMode] = {
@@ -110,6 +111,8 @@ class Settings(Section, frozen=True):
     control: ControlSettings = ControlSettings()
     quality: QualitySettings = QualitySettings()
     judge: JudgeSettings = JudgeSettings()
+    sampling: SamplingSettings = SamplingSettings()
+    retention: RetentionSettings = RetentionSettings()
 
 
 def home() -> Path:

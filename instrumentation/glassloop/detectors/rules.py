@@ -29,6 +29,7 @@ def evaluations(
                 score=0 if fault else 1,
                 label="fail" if fault else "pass",
                 explanation=redactor.text(fault)[:600] if redactor else "",
+                conversation_id=run.conversation_id,
                 trace_id=run.trace_id,
                 span_id=run.span_id,
             )

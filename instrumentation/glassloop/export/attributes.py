@@ -224,6 +224,7 @@ def _finding(finding: FindingRecord) -> Attributes:
 def _evaluation(evaluation: EvaluationRecord) -> Attributes:
     return {
         names.RUN_ID: evaluation.run_id,
+        names.CONVERSATION_ID: evaluation.conversation_id,
         names.EVALUATION_SOURCE: evaluation.source,
         names.EVALUATION_NAME: evaluation.name,
         names.EVALUATION_SCORE: float(evaluation.score),
@@ -268,6 +269,7 @@ def describe_event(record: EventRecord) -> tuple[str, Attributes]:
             # The usual values go without saying.
             names.MESSAGE_KIND: record.kind if record.kind != "message" else None,
             names.MESSAGE_SLOT: record.slot if (record.kind, record.slot) != ("message", "messages") else None,
+            names.MESSAGE_GONE: record.gone,
             names.MESSAGE_ROLE: record.role,
             names.MESSAGE_SUMMARY: record.summary,
         }
@@ -284,6 +286,7 @@ def describe_event(record: EventRecord) -> tuple[str, Attributes]:
         names.RUN_ACTIVITY: record.activity,
         names.RUN_MODELS: record.models,
         names.RUN_TAGS: record.run.tags or None,
+        names.RUN_SAMPLED_OUT: record.is_sampled_out or None,
         names.RUN_CONTINUES: record.continues,
         names.RUN_ENDS_WITH: record.ends_with or None,
         names.RUN_INPUT: record.input,

@@ -24,6 +24,10 @@ def spooled_files(home: Path) -> list[Path]:
     return sorted(spool_root(home).glob(f"*/*{_SUFFIX}"), key=lambda path: path.name)
 
 
+def newer_files(home: Path) -> list[Path]:
+    return [path for path in spool_root(home).glob("*/*.v*.gz") if not path.name.endswith(_SUFFIX)]
+
+
 class Spool:
     def __init__(self, home: Path, endpoint: str, signal: Signal, limit_bytes: float = float("inf")) -> None:
         self._home = home

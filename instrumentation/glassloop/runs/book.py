@@ -46,7 +46,8 @@ class Book:
     """Lasts for one process and one day, so no stored message is needed for ever."""
 
     def __init__(self) -> None:
-        self.id = new_id()
+        # The store keeps books in the order of their ids.
+        self.id = f"{int(time.time()) >> 4:07x}{new_id()}"
         self.day = today()
         self.numbers: dict[Hashable, int] = {}
         self._next = {True: 0, False: FIRST_ASIDE}

@@ -21,7 +21,10 @@ class Versions:
             if len(self._known) >= _REMEMBERED:
                 self._known.clear()
             prompt = "\n".join(context.message(position).text for position in positions)
-            tools = sorted(jsonio.canonical(tool) for tool in context.offered_tools().values())
+            tools = sorted(
+                jsonio.canonical([tool.name, tool.description, tool.parameters])
+                for tool in context.offered_tools().values()
+            )
             digest = stable_hash(context.request.model, *volatile.masked(" ".join([prompt, *tools])).split())
             self._known[key] = f"{DERIVED_VERSION}{digest >> 32:08x}"
         return self._known[key]

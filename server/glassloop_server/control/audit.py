@@ -97,6 +97,19 @@ def runs_stepped_into(database: Database, most: int = 5000) -> set[str]:
         return {row["run_id"] for row in sql.execute(query, (most,))}
 
 
+def is_continued_by(database: Database, other: Database) -> bool:
+    """Whether the other log holds all that this one says about runs."""
+    with database.transaction() as sql:
+        last = sql.execute("SELECT hash FROM audit WHERE run_id != '' ORDER BY number DESC").fetchone()
+    with other.transaction() as sql:
+        return last is None or bool(sql.execute("SELECT 1 FROM audit WHERE hash = ?", tuple(last)).fetchone())
+
+
+def record(database: Database, actor: str, action: str, **values: Any) -> None:
+    with database.transaction() as sql:
+        append(sql, actor, action, **values)
+
+
 def erase(database: Database, actor: str, run_ids: Collection[str], reason: str = "") -> int:
     """Remove the values of these runs' entries, and return how many there were."""
     total = 0

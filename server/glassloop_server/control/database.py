@@ -1,7 +1,7 @@
 import sqlite3
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from importlib.resources import files
 from pathlib import Path
 
@@ -48,6 +48,14 @@ class Database:
         """The write-ahead log holds old copies of pages."""
         with self._lock:
             self._connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def copy_to(self, path: Path) -> None:
+        with self._lock, closing(sqlite3.connect(path)) as copy:
+            self._connection.backup(copy)
+
+    def replace_with(self, other: "Database") -> None:
+        with self._lock:
+            other._connection.backup(self._connection)
 
     def close(self) -> None:
         self._connection.close()

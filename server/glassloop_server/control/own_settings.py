@@ -22,31 +22,36 @@ log = logging.getLogger("glassloop.server")
 class OwnSettings:
     def __init__(self, database: Database) -> None:
         self._database = database
-        with database.transaction() as sql:
+        self._started_with = settings_path() or Path("glassloop.toml").absolute()
+        self._complaint = ""
+        self.reload()
+
+    def reload(self) -> None:
+        with self._database.transaction() as sql:
             row = sql.execute("SELECT path, sections FROM server_settings ORDER BY number DESC").fetchone()
         self._path = Path(row["path"]) if row else None
         self._sections: str = row["sections"] if row else "{}"
         self.now = msgspec.json.decode(self._sections, type=Settings, strict=False)
-        self._started_with = settings_path() or Path("glassloop.toml").absolute()
-        self._complaint = ""
         self.refresh()
 
     def refresh(self) -> None:
         """Another file than the last takes over only if it has one of these sections."""
         try:
-            for path in filter(None, (self._started_with, self._path)):
-                # An editor empties a file before it writes it.
-                if path.exists() and (text := read_settings_file(path)):
-                    document = parse_settings(text, str(path))
-                    if path == self._path or document.keys() & FOR_SERVER:
-                        self._adopt(
-                            path, {name: document[name] for name in (*FOR_SERVER, "prices") if name in document}
-                        )
-                        return
+            self._read()
+            self.is_in_doubt, self._complaint = False, ""
         except SettingsError as error:
             if str(error) != self._complaint:
-                log.error("%s; the last good settings stay in force", error)
-            self._complaint = str(error)
+                log.error("%s; the last good settings stay in force, and nothing expires", error)
+            self.is_in_doubt, self._complaint = True, str(error)
+
+    def _read(self) -> None:
+        for path in filter(None, (self._started_with, self._path)):
+            # An editor empties a file before it writes it.
+            if path.exists() and (text := read_settings_file(path)):
+                document = parse_settings(text, str(path))
+                if path == self._path or document.keys() & FOR_SERVER:
+                    self._adopt(path, {name: document[name] for name in (*FOR_SERVER, "prices") if name in document})
+                    return
 
     def _adopt(self, path: Path, sections: dict[str, object]) -> None:
         encoded = msgspec.json.encode(sections).decode()

@@ -44,9 +44,9 @@ class Token(Struct):
 class Tokens:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._reload()
+        self.reload()
 
-    def _reload(self) -> None:
+    def reload(self) -> None:
         with self._database.transaction() as sql:
             rows = sql.execute("SELECT * FROM tokens").fetchall()
             self._actors = {row["hash"]: Actor(row["name"], row["role"]) for row in rows if not row["revoked"]}
@@ -70,7 +70,7 @@ class Tokens:
             if is_taken or holder.name in (LOCAL.name, audit.SERVER):
                 raise Refused(f"The name {holder.name!r} is taken.")
             _insert(sql, actor.name, holder, token)
-        self._reload()
+        self.reload()
         return token
 
     def revoke(self, actor: Actor, name: str) -> None:
@@ -79,7 +79,7 @@ class Tokens:
                 raise Refused(f"No token in force is named {name!r}.")
             if not sql.execute("SELECT 1 FROM tokens WHERE role = 'administrator' AND revoked IS NULL").fetchone():
                 raise Refused("That is the last administrator's token. Create another one first.")
-        self._reload()
+        self.reload()
 
     def adopt_from_environment(self) -> None:
         """A new value replaces the one before. One that was revoked stays so."""
@@ -91,7 +91,7 @@ class Tokens:
                 if token and not sql.execute("SELECT 1 FROM tokens WHERE hash = ?", (_hash(token),)).fetchone():
                     _revoke(sql, audit.SERVER, role)
                     _insert(sql, audit.SERVER, Actor(role, role), token)
-        self._reload()
+        self.reload()
 
     def sign_in(self, token: str) -> str:
         """The secret for a cookie. Browsers send a cookie to every port of a host, so it is not the token itself."""

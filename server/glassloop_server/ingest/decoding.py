@@ -2,6 +2,8 @@
 
 import base64
 import zlib
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +18,10 @@ from glassloop.core import jsonio
 # As in the Collector. It holds before and after decompression.
 LARGEST_BODY = 20 * 1024 * 1024
 
+# An empty record or attribute is two bytes as it is sent, and a hundred times that in memory.
+MOST_RECORDS = 100_000
+MOST_VALUES = 1_000_000
+
 _ID_KEYS = ("traceId", "spanId", "parentSpanId")
 
 
@@ -24,8 +30,8 @@ class Malformed(Exception):
 
 
 class TooLarge(Exception):
-    def __init__(self) -> None:
-        super().__init__(f"the body is larger than {LARGEST_BODY >> 20} MiB")
+    def __init__(self, what: str = f"is larger than {LARGEST_BODY >> 20} MiB") -> None:
+        super().__init__(f"the body {what}")
 
 
 @dataclass(frozen=True)
@@ -61,6 +67,12 @@ SHAPES = {
 }
 
 
+def unpacked_size(body: bytes, encoding: str) -> int:
+    """gzip ends with its size, and a body that lies about it is refused. Of deflate, the worst is assumed."""
+    stated = {"identity": len(body), "gzip": int.from_bytes(body[-4:], "little")}.get(encoding, LARGEST_BODY)
+    return min(stated, LARGEST_BODY)
+
+
 def decompress(body: bytes) -> bytes:
     """gzip or deflate, stopping at the limit."""
     stream = zlib.decompressobj(zlib.MAX_WBITS | 32)
@@ -75,8 +87,39 @@ def decompress(body: bytes) -> bytes:
     return data
 
 
+def _check_counts(body: bytes) -> None:
+    """Before any record is built. Resources are field 1 of a request; scopes and records are field 2 of theirs."""
+    if body.count(0) > 2 * MOST_VALUES:
+        raise TooLarge(f"has over {MOST_VALUES:,} values")
+    waiting, count = [(memoryview(body), 0)], 0
+    while waiting:
+        message, depth = waiting.pop()
+        for number, value in _fields(message):
+            if (count := count + 1) > MOST_RECORDS:
+                raise TooLarge(f"has over {MOST_RECORDS:,} records")
+            if (depth, number) in ((0, 1), (1, 2)):
+                waiting.append((value, depth + 1))
+
+
+def _fields(message: memoryview) -> Iterator[tuple[int, memoryview]]:
+    """At these levels OTLP has only fields with a length."""
+    position = 0
+    with suppress(IndexError):
+        while message[position] & 0x87 == 2:
+            number, length, shift = message[position] >> 3, 0, 0
+            while shift < 35:
+                position += 1
+                length, shift = length | (message[position] & 0x7F) << shift, shift + 7
+                if message[position] < 0x80:
+                    break
+            yield number, message[position + 1 : position + 1 + length]
+            position += 1 + length
+        raise DecodeError
+
+
 def from_protobuf(shape: Shape, body: bytes) -> Message:
     try:
+        _check_counts(body)
         return shape.request.FromString(body)
     except DecodeError:
         raise Malformed("the body is not an OTLP protobuf request") from None
@@ -86,6 +129,9 @@ def from_json(shape: Shape, body: bytes) -> tuple[Message, list[str]]:
     """The request, and what was wrong with each record that had to be left out."""
     problems: list[str] = []
     request = shape.request()
+    # Inside a string, a brace that opens an object is followed by an escaped quotation mark.
+    if body.count(b"{") + body.count(b"[") - body.count(b'{\\"') > MOST_VALUES:
+        raise TooLarge(f"has over {MOST_VALUES:,} objects and lists")
     try:
         document = jsonio.loads(body)
         if not isinstance(document, dict):
@@ -94,13 +140,15 @@ def from_json(shape: Shape, body: bytes) -> tuple[Message, list[str]]:
             [scope.pop(shape.records, None) or [] for scope in jsonio.objects(resource.get(shape.scopes))]
             for resource in jsonio.objects(document.get(shape.resources))
         ]
+        if sum(len(jsonio.array(items)) for scopes in records for items in scopes) > MOST_RECORDS:
+            raise TooLarge(f"has over {MOST_RECORDS:,} records")
         json_format.ParseDict(document, request, ignore_unknown_fields=True)
         for resource, scope_records in zip(_field(request, shape.resources), records, strict=True):
             for scope, items in zip(_field(resource, shape.scopes), scope_records, strict=True):
                 if not isinstance(items, list):
                     raise ValueError(f"{shape.records} is not a list")
                 problems += filter(None, (_add_record(_field(scope, shape.records), item) for item in items))
-    except (ValueError, TypeError, json_format.ParseError) as error:
+    except (ValueError, TypeError, RecursionError, json_format.ParseError) as error:
         raise Malformed(f"the body is not an OTLP JSON request: {error}") from None
     return request, problems
 

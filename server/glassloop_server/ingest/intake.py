@@ -13,7 +13,7 @@ from glassloop.core.records import Record
 from glassloop.core.version import FORMAT
 from glassloop.export.destination import RECORDED, Signal, signal_url
 from glassloop.export.otlp import Encoder
-from glassloop.export.spool import Spool
+from glassloop.export.spool import Spool, newer_files
 from glassloop_server.ingest.decoding import SHAPES, Malformed, TooLarge, decompress, from_protobuf
 from glassloop_server.ingest.rows import log_rows, span_rows
 from glassloop_server.store.engine import StoreError
@@ -51,6 +51,8 @@ class SpoolReader:
         ]
         self._metrics = [Spool(home, signal_url(url, "metrics"), "metrics") for url in own_urls]
         self._reading = threading.Lock()
+        if newer := newer_files(home):
+            log.warning("%d files in the spool are from a newer glassloop, and are left as they are", len(newer))
 
     def read_in(self) -> None:
         """What cannot be stored now, as on a full disk, stays for the next time."""

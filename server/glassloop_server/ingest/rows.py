@@ -13,6 +13,7 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from glassloop.core import names
 from glassloop.core.version import FORMAT
+from glassloop_server.ingest.decoding import MOST_VALUES, TooLarge
 
 Row = dict[str, Any]
 
@@ -22,6 +23,7 @@ _REQUIRED = {
     names.MESSAGE_EVENT: (names.BOOK_ID, names.MESSAGE_NUMBER),
     names.RUN_EVENT: (names.RUN_ID, names.RUN_SEQUENCE, names.RUN_STATUS),
 }
+_MOST_REPEATED_BYTES = 100 << 20
 _encoder = msgspec.json.Encoder()
 
 
@@ -40,7 +42,14 @@ def log_rows(request: Any, problems: list[str]) -> bytes:
 
 
 def _rows(groups: Iterable[tuple[Any, Any, Any]], to_row: Callable[[Any], Row], problems: list[str]) -> Iterator[Row]:
+    repeated = values = 0
     for resource_group, scope_group, records in groups:
+        repeated += (resource_group.resource.ByteSize() + scope_group.scope.ByteSize()) * max(len(records), 1)
+        values += sum(len(record.attributes) for record in records)
+        if repeated > _MOST_REPEATED_BYTES:
+            raise TooLarge(f"comes to over {_MOST_REPEATED_BYTES >> 20} MiB once each record has its resource")
+        if values > MOST_VALUES:
+            raise TooLarge(f"has over {MOST_VALUES:,} values")
         resource = _attributes(resource_group.resource.attributes)
         if resource.get(names.FORMAT, "1") not in map(str, range(1, FORMAT + 1)):
             problems += ["it comes from a newer glassloop; upgrade the server"] * len(records)

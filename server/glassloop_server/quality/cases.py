@@ -73,7 +73,8 @@ def _call(call: Span, spans: list[Span], content: Content) -> RecordedCall:
     """With all of its request under `sets`."""
     context, stored = content.own_context(call), content.reply(call)
     if not context or not all(message.kind for message in context) or (call.outcome == "ok" and stored is None):
-        raise Refused(f"Call {call.call_number} of run {call.run_id} cannot be replayed: its content is not stored.")
+        why = next((message.why_missing for message in context if not message.kind), "its content is not stored")
+        raise Refused(f"Call {call.call_number} of run {call.run_id} cannot be replayed: {why}.")
     dialect, reply, error = call.attributes.get(names.DIALECT, ""), None, None
     if stored and call.outcome != "error":
         reply = jsonio.loads(stored.body)

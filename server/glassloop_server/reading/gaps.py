@@ -40,7 +40,9 @@ def find_gaps(run: Run, spans: list[Span], content: Content) -> Gaps:
     redacted += of_calls("Content was off", [span for span in calls if not span.context])
     numbers = {span.call_number for span in calls}
     missing = [f"Call {number} has no record." for number in range(1, run.calls + 1) if number not in numbers]
-    missing += [f"Message {message.number} is not stored." for message in messages if not message.kind]
+    missing += [
+        f"Message {message.number} is not stored: {message.why_missing}." for message in messages if not message.kind
+    ]
     missing += [f"{span.name} has no recorded end." for span in spans if span.outcome in ("pending", "unanswered")]
     missing += of_calls("The model has no known price", [span for span in calls if names.UNPRICED in span.attributes])
     if run.status in ("running", "abandoned"):

@@ -124,7 +124,11 @@ def _node(span: Span, content: Content) -> Node:
     elif span.type == "tool":
         node.name = span.tool
         node.arguments = _shorten(content.text(span, names.TOOL_ARGUMENTS) or content.asked_arguments(span) or "")
-        node.summary = _shorten(content.text(span, names.TOOL_RESULT, names.TOOL_RETURNED, names.ERROR_MESSAGE) or "")
+        result, stored = (
+            content.text(span, names.TOOL_RESULT, names.TOOL_RETURNED, names.ERROR_MESSAGE),
+            content.pointed_to(span, names.TOOL_RESULT),
+        )
+        node.summary = _shorten(result or (stored.summary if stored and stored.gone else ""))
     elif span.type == "guard":
         action, is_enforced = attributes.get(names.GUARD_ACTION, ""), attributes.get(names.GUARD_ENFORCED) == "true"
         done, undone = _GUARD_WORDS.get(action, (action, action))

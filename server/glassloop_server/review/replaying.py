@@ -52,7 +52,7 @@ def _is_whole(turn: Turn, spans: list[Span], content: Content) -> bool:
     calls = [span for span in spans if span.type == "model"]
     if turn.status != "abandoned" and (len(calls) < turn.calls or not any(span.type == "run" for span in spans)):
         return False
-    return all(message.kind for call in calls if call.is_turn for message in content.context(call))
+    return all(message.kind or message.gone for call in calls if call.is_turn for message in content.context(call))
 
 
 def _tuning(spans: list[Span]) -> DetectorSettings:

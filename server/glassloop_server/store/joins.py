@@ -32,6 +32,7 @@ WHERE far.joined_to != near.conversation_id
 """
 # Each round halves every chain.
 _MOST_ROUNDS = 16
+_MANY_RUNS = 10_000
 
 
 class Joiner:
@@ -39,16 +40,19 @@ class Joiner:
         self._client = client
         self._joining = threading.Lock()
         self._seen: object = None
+        # Then looking across them is too slow for a request to wait for.
+        self.has_many_runs = False
 
     def join(self) -> bool:
         """False if no run has been stored since the last time."""
         try:
             with self._joining:
                 # ClickHouse answers this from its parts' metadata.
-                state = self._client.command(
-                    "SELECT max(max_block_number) FROM system.parts"
-                    " WHERE database = currentDatabase() AND table = 'run_states'"
-                )
+                ((state, rows),) = self._client.query(
+                    "SELECT max(max_block_number), sum(rows) FROM system.parts"
+                    " WHERE database = currentDatabase() AND table = 'run_states' AND active"
+                ).result_rows
+                self.has_many_runs = rows > _MANY_RUNS
                 if state == self._seen:
                     return False
                 self._join()

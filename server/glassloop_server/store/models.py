@@ -10,6 +10,13 @@ from glassloop.core import names
 Status = Literal["running", "completed", "failed", "cancelled", "stopped", "abandoned"]
 SortKey = Literal["start", "duration", "cost", "tokens", "calls", "tool_calls"]
 
+_WHY_MISSING = {
+    "sampled": "its conversation is outside the sample that is kept in full",
+    "expired": "it is older than bodies are kept for",
+    "archived": "it was moved to the archive; `glassloop unarchive` brings it back",
+    "light": "its agent runs in light mode, and sent only the summary",
+}
+
 
 class Run(Struct):
     id: str
@@ -149,6 +156,12 @@ class StoredMessage(Struct):
     summary: str = ""
     digest: str = ""
     body: str = ""
+    # Why it has only its role and its summary.
+    gone: str = ""
+
+    @property
+    def why_missing(self) -> str:
+        return _WHY_MISSING.get(self.gone, "it was dropped, or has not arrived")
 
 
 class FoundMessage(StoredMessage, kw_only=True):

@@ -1,6 +1,7 @@
 """The queries behind the console and the API. Users' text only ever enters as a bound parameter."""
 
 import json
+import re
 from collections.abc import Collection, Iterator
 from datetime import UTC, datetime, timedelta
 from typing import Any, TypeVar
@@ -9,7 +10,7 @@ import msgspec
 from clickhouse_connect.driver import Client
 from clickhouse_connect.driver.exceptions import ClickHouseError
 
-from glassloop.core.records import FIRST_ASIDE
+from glassloop.core.records import BLOB_MARK, FIRST_ASIDE
 from glassloop_server.store.engine import StoreError
 from glassloop_server.store.models import Evaluation, Finding, FoundMessage, Loss, Run, RunFilter, Span, StoredMessage
 
@@ -21,11 +22,15 @@ _SORT_COLUMNS = {"tokens": "input_tokens + output_tokens"}
 _RUN_COLUMNS = ", ".join(name for name in Run.__struct_fields__ if name != "findings")
 _FLAGGED = "SELECT run_id FROM findings WHERE {finding:String} IN (kind, 'any') AND {subject:String} IN (subject, '')"
 _MESSAGE_COLUMNS = "number, kind, dialect, slot, role, summary, toString(digest) AS digest, body"
-# Base64 blobs are left out; the pieces of an oversized text are not.
+# The first half can use the index. Base64 blobs are left out; the pieces of an oversized text are not.
 _MATCHES = (
-    "multiSearchAnyCaseInsensitiveUTF8(body, {needles:Array(String)})"
+    "multiSearchAny(lower(body), {fragment:Array(String)})"
+    " AND ({is_plain:Bool} OR multiSearchAnyCaseInsensitiveUTF8(body, {needles:Array(String)}))"
     " AND (kind != 'blob' OR match(body, '[^A-Za-z0-9+/=_-]'))"
 )
+# What JSON writes as it is, and `lower` knows the case of.
+_PLAIN = re.compile(r"[ !#-\[\]-~]*")
+_MATCHES_FOR_EACH_RUN = 10
 
 
 class Reader:
@@ -120,35 +125,35 @@ class Reader:
         """In the order asked for. One that is not stored comes back with no kind."""
         if not numbers:
             return []
-        source = (
-            "book_messages(book = {book:String}) WHERE"
-            if with_blobs
-            else "messages FINAL WHERE book_id = {book:String} AND"
-        )
         groups = ([n for n in numbers if n < FIRST_ASIDE], [n for n in numbers if n >= FIRST_ASIDE])
-        stretches = [f"number BETWEEN {min(group):d} AND {max(group):d}" for group in groups if group]
-        found = self.rows(
-            StoredMessage,
-            f"SELECT {{book:String}} AS book_id, * FROM (SELECT {_MESSAGE_COLUMNS} FROM {source}"
-            f" ({' OR '.join(stretches)}) AND kind != 'blob')",
-            book=book_id,
-        )
-        by_number = {message.number: message for message in found}
-        return [by_number.get(number) or StoredMessage(book_id, number) for number in numbers]
-
-    def request(self, run_id: str, call: int) -> str:
-        sql = "SELECT request FROM call_request(run = {run:String}, call = {call:UInt32})"
-        return str(self._values(sql, run=run_id, call=call)[0])
+        wanted = " OR ".join(f"number BETWEEN {min(group):d} AND {max(group):d}" for group in groups if group)
+        columns = f"SELECT {{book:String}} AS book_id, {_MESSAGE_COLUMNS}"
+        sql = f"{columns}, gone FROM messages FINAL WHERE messages.book_id = {{book:String}} AND ({wanted})"
+        sql += " AND kind != 'blob'"
+        found = {message.number: message for message in self.rows(StoredMessage, sql, book=book_id)}
+        cut = [number for number, message in found.items() if with_blobs and BLOB_MARK in message.body]
+        if cut:
+            sql = f"{columns} FROM book_messages(book = {{book:String}}) WHERE number IN {{cut:Array(UInt32)}}"
+            found = {number: message for number, message in found.items() if number not in cut}
+            found |= {message.number: message for message in self.rows(StoredMessage, sql, book=book_id, cut=cut)}
+        for message in found.values():
+            message.kind = "" if message.gone else message.kind
+        return [found.get(number) or StoredMessage(book_id, number) for number in numbers]
 
     def search(self, text: str, limit: int) -> list[FoundMessage]:
-        """The newest match in each run."""
-        return self.rows(
-            FoundMessage,
-            f"SELECT run_id, conversation_id, time, book_id, {_MESSAGE_COLUMNS} FROM messages"
-            f" WHERE {_MATCHES} ORDER BY time DESC LIMIT 1 BY run_id LIMIT {{limit:UInt32}}",
-            needles=_needles(text),
-            limit=limit,
-        )
+        """The newest match in each run, from the newest books."""
+        most = limit * _MATCHES_FOR_EACH_RUN
+        while True:
+            found = self.rows(
+                FoundMessage,
+                f"SELECT run_id, conversation_id, time, book_id, {_MESSAGE_COLUMNS} FROM messages"
+                f" WHERE {_MATCHES} ORDER BY book_id DESC, number DESC LIMIT {most:d}",
+                **_search_terms(text),
+            )
+            newest = {message.run_id: message for message in sorted(found, key=lambda message: message.time)}
+            if len(newest) >= limit or len(found) < most:
+                return sorted(newest.values(), key=lambda message: message.time, reverse=True)[:limit]
+            most *= 4
 
     def recent_losses(self) -> list[Loss]:
         return self.rows(
@@ -187,13 +192,15 @@ def run_conditions(wanted: RunFilter) -> tuple[str, dict[str, Any]]:
         f"(startsWith(id, {{q:String}}) OR id IN (SELECT run_id FROM messages WHERE {_MATCHES}))": wanted.q,
     }
     where = " AND ".join(condition for condition, value in conditions.items() if value) or "true"
-    return where, msgspec.structs.asdict(wanted) | {"needles": _needles(wanted.q)}
+    return where, msgspec.structs.asdict(wanted) | _search_terms(wanted.q)
 
 
-def _needles(text: str) -> list[str]:
+def _search_terms(text: str) -> dict[str, Any]:
     """Bodies are JSON, and a tool's arguments and results are often JSON inside that."""
 
     def quoted(inner: str, *, only_ascii: bool = False) -> str:
         return json.dumps(inner, ensure_ascii=only_ascii)[1:-1]
 
-    return sorted({quoted(text), quoted(quoted(text)), quoted(quoted(text, only_ascii=True))})
+    needles = sorted({quoted(text), quoted(quoted(text)), quoted(quoted(text, only_ascii=True))})
+    fragment = max(_PLAIN.findall(text), key=len)
+    return {"needles": needles, "fragment": [fragment.lower()], "is_plain": fragment == text}

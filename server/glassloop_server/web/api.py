@@ -5,7 +5,8 @@ from typing import Annotated
 import msgspec
 from fastapi import APIRouter, Query, Request, Response
 
-from glassloop_server.reading.content import Content, parts_of
+from glassloop.core import jsonio
+from glassloop_server.reading.content import Content, context_numbers, parts_of, request_of
 from glassloop_server.reading.diff import diff_call
 from glassloop_server.reading.history import inherited_history
 from glassloop_server.reading.lookup import CONTENT_WAS_OFF, NotFound, find_call, find_run, find_span
@@ -42,7 +43,12 @@ def one_run(reference: str, reader: ReviewedReader) -> Response:
 @router.get("/runs/{reference}/context")
 def context(reference: str, reader: CurrentReader, call: int | None = None) -> Response:
     found, _ = _call_with_content(reader, reference, call)
-    return Response(reader.request(found.run_id, found.call_number), media_type="application/json")
+    messages = reader.messages(found.book_id, context_numbers(found), with_blobs=True)
+    request = request_of([message for message in messages if message.kind])
+    if missing := [message for message in messages if not message.kind]:
+        request["glassloop.missing"] = sorted({message.number for message in missing})
+        request["glassloop.missing_because"] = missing[0].why_missing
+    return Response(jsonio.dumps(request), media_type="application/json")
 
 
 @router.get("/runs/{reference}/state")

@@ -8,6 +8,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
+from glassloop.core.bundles import BundleError
 from glassloop_server.control.database import Refused
 from glassloop_server.reading.lookup import NotFound
 from glassloop_server.store.engine import StoreError
@@ -23,20 +24,23 @@ from glassloop_server.web import (
     quality_api,
     quality_pages,
     receiver,
+    upkeep_api,
 )
-from glassloop_server.web.access import AGENTS, ANY_ROLE, VIEWERS
+from glassloop_server.web.access import ADMINISTRATORS, AGENTS, ANY_ROLE, VIEWERS
 from glassloop_server.web.backend import Backend, json_response
 from glassloop_server.web.guard import OwnOriginOnly
 from glassloop_server.web.templating import render
+from glassloop_server.web.turnstile import Turnstile
 
 
 def create_app(backend: Backend, host_names: Collection[str] = ()) -> FastAPI:
     # The generated documentation pages would load scripts from the network.
     app = FastAPI(openapi_url=None)
-    app.state.backend = backend
+    app.state.backend, app.state.turnstile = backend, Turnstile()
     for modules, access in (
         ((public, monitoring), []),
         ((receiver,), [AGENTS]),
+        ((upkeep_api,), [ADMINISTRATORS]),
         ((fleet, control_api), [ANY_ROLE]),
         ((api, audit_api, console, control_pages, quality_api, quality_pages), [VIEWERS]),
     ):
@@ -44,7 +48,7 @@ def create_app(backend: Backend, host_names: Collection[str] = ()) -> FastAPI:
             app.include_router(module.router, dependencies=access)
     app.include_router(quality_api.for_applications)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
-    for kind in (HTTPException, RequestValidationError, NotFound, Refused, StoreError):
+    for kind in (HTTPException, RequestValidationError, NotFound, Refused, BundleError, StoreError, OSError):
         app.add_exception_handler(kind, _explain)
     app.add_middleware(OwnOriginOnly, host_names=host_names)
     return app
@@ -56,6 +60,8 @@ def _explain(request: Request, error: Exception) -> Response:
             status, message = error.status_code, error.detail
         case RequestValidationError():
             status, message = 400, "; ".join(f"{item['loc'][-1]}: {item['msg']}" for item in error.errors())
+        case BundleError():
+            status, message = 400, f"The file cannot be used: {error}."
         case Refused():
             status, message = 409, str(error)
         case _:

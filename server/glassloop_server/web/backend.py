@@ -10,8 +10,8 @@ import msgspec
 from fastapi import Depends, HTTPException, Request, Response
 
 from glassloop.core.ids import new_id
-from glassloop_server.control import pins
-from glassloop_server.control.database import Database
+from glassloop.core.keeping_settings import RetentionSettings
+from glassloop_server.control.database import Database, Refused
 from glassloop_server.control.desk import Desk
 from glassloop_server.control.leases import Lessor
 from glassloop_server.control.own_settings import OwnSettings
@@ -23,6 +23,7 @@ from glassloop_server.store.engine import StoreError
 from glassloop_server.store.joins import Joiner
 from glassloop_server.store.reader import Reader
 from glassloop_server.store.writer import Writer
+from glassloop_server.upkeep.keeper import Keeper
 
 log = logging.getLogger("glassloop.server")
 
@@ -44,12 +45,17 @@ class Backend:
     desk: Desk
     settings: OwnSettings
     judge: Judge
+    keeper: Keeper
     instance: str = field(default_factory=new_id)
     last_used: float = field(default_factory=time.monotonic)
 
     def catch_up(self, *, with_review: bool = False) -> None:
         """An agent that has just exited may have left its last batches in the spool."""
         self.spool.read_in()
+        if not self.joiner.has_many_runs:
+            self.look_across_runs(with_review=with_review)
+
+    def look_across_runs(self, *, with_review: bool) -> None:
         try:
             if self.joiner.join():
                 self.reviewer.has_work = True
@@ -58,14 +64,12 @@ class Backend:
         except StoreError as error:
             log.error("%s", error)
 
-    def do_chores(self) -> None:
-        self.catch_up(with_review=True)
-        try:
-            self.settings.refresh()
-            self.desk.tidy()
-            pins.seal_ended(self.database, self.reader)
-        except StoreError as error:
-            log.error("%s", error)
+    def retention(self) -> RetentionSettings:
+        """A file that cannot be read may have asked for things to be kept longer."""
+        self.settings.refresh()
+        if self.settings.is_in_doubt:
+            raise Refused("The server's settings file has an error, so nothing expires; see the server's log.")
+        return self.settings.now.retention
 
 
 async def _backend(request: Request) -> Backend:

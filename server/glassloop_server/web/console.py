@@ -111,5 +111,5 @@ def message(
 ) -> Response:
     (stored,) = reader.messages(book_id, [number], with_blobs=True)
     if not stored.kind:
-        raise NotFound("This message is missing: it was dropped, or has not arrived.")
+        raise NotFound(f"This message is missing: {stored.why_missing}.")
     return render(request, "message.html", message=stored)

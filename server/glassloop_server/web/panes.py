@@ -48,6 +48,7 @@ def _call(reader: Reader, spans: list[Span], call: Span, view: View) -> dict[str
 
 def _tool(reader: Reader, content: Content, tool: Span) -> dict[str, Any]:
     return {
+        "stored": content.pointed_to(tool, names.TOOL_RESULT),
         "asked": content.asked_arguments(tool),
         "arguments": _whole(reader, tool, names.TOOL_ARGUMENTS),
         "result": _whole(reader, tool, names.TOOL_RESULT),

@@ -1,5 +1,6 @@
 """OTLP over HTTP."""
 
+import asyncio
 import logging
 from typing import Any, Literal
 
@@ -11,10 +12,12 @@ from glassloop_server.ingest import decoding
 from glassloop_server.ingest.intake import store_request
 from glassloop_server.store.writer import Writer
 from glassloop_server.web.backend import CurrentBackend, read_body
+from glassloop_server.web.turnstile import Turnstile
 
 log = logging.getLogger("glassloop.server")
 router = APIRouter()
 
+_LONGEST_UPLOAD_SECONDS = 60
 _PROTOBUF, _JSON = "application/x-protobuf", "application/json"
 
 
@@ -24,9 +27,15 @@ async def receive(signal: Literal["traces", "logs", "metrics"], request: Request
     encoding = request.headers.get("content-encoding", "identity").lower()
     if media_type not in (_PROTOBUF, _JSON) or encoding not in ("identity", "gzip", "deflate"):
         raise HTTPException(415, f"Send {_PROTOBUF} or {_JSON}, plain or with gzip or deflate.")
+    turnstile: Turnstile = request.app.state.turnstile
     try:
-        body = await read_body(request, decoding.LARGEST_BODY)
-        return await run_in_threadpool(_accept, backend.writer, signal, body, media_type, encoding)
+        with turnstile.entering():
+            async with asyncio.timeout(_LONGEST_UPLOAD_SECONDS):
+                body = await read_body(request, decoding.LARGEST_BODY)
+            async with turnstile.room_for(decoding.unpacked_size(body, encoding)):
+                return await run_in_threadpool(_accept, backend.writer, signal, body, media_type, encoding)
+    except TimeoutError:
+        raise HTTPException(408, f"The body did not arrive within {_LONGEST_UPLOAD_SECONDS} s.") from None
     except decoding.TooLarge as error:
         raise HTTPException(413, str(error)) from None
     except decoding.Malformed as error:

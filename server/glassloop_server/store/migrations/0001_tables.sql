@@ -1,6 +1,7 @@
 -- The two tables that the Collector's ClickHouse exporter inserts into. They keep nothing: the
 -- materialized views below copy each row, typed, into the table where it belongs. No view adds up,
 -- and none can fail on a row, so a batch may arrive twice, in any order, with any values.
+-- Tables drop a replaced part at once, so that what is erased leaves the disk.
 
 CREATE TABLE IF NOT EXISTS otel_traces (
     Timestamp DateTime64(9, 'UTC'),
@@ -47,6 +48,40 @@ CREATE TABLE IF NOT EXISTS otel_logs (
     EventName String DEFAULT LogAttributes['event.name']
 ) ENGINE = Null;
 
+-- Hashes of the ids of what was erased, so that late or resent data stays out. A user's is of 'user:' and their id.
+CREATE TABLE IF NOT EXISTS erased (
+    hash UInt64,
+    time DateTime64(9, 'UTC'),
+    is_purged Bool
+) ENGINE = ReplacingMergeTree(is_purged)
+ORDER BY (hash, time)
+SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1,
+    old_parts_lifetime = 1, auto_statistics_types = '';
+
+-- A run that an erased user began before the erasure, and that arrives after it, condemns its conversation.
+CREATE MATERIALIZED VIEW IF NOT EXISTS erased_from_otlp TO erased AS
+SELECT arrayJoin([sipHash64(conversation_id), sipHash64(run_id), sipHash64(trace_id)]) AS hash, erased_at AS time, false AS is_purged
+FROM (
+    SELECT
+        LogAttributes['gen_ai.conversation.id'] AS conversation_id,
+        LogAttributes['glassloop.run.id'] AS run_id,
+        TraceId AS trace_id,
+        sipHash64('user:' || LogAttributes['user.id']) AS user,
+        toInt64OrZero(LogAttributes['glassloop.run.start_time']) AS start
+    FROM otel_logs
+    WHERE EventName = 'glassloop.run' AND conversation_id != '' AND run_id != '' AND trace_id != ''
+) AS late
+JOIN (SELECT hash AS user, max(time) AS erased_at FROM erased GROUP BY user) AS users USING user
+WHERE start < toUnixTimestamp64Nano(erased_at);
+
+-- What a deletion is about to take. It is chosen first, so that every part is judged by the same list.
+CREATE TABLE IF NOT EXISTS chosen (
+    job String,
+    id String
+) ENGINE = ReplacingMergeTree
+ORDER BY (job, id)
+SETTINGS old_parts_lifetime = 1;
+
 -- Every span. Those of other instrumentations have an empty run_id and type. A span that is sent
 -- again, because its run went on after all, replaces the shorter one.
 CREATE TABLE IF NOT EXISTS spans (
@@ -79,11 +114,13 @@ CREATE TABLE IF NOT EXISTS spans (
     resource Map(LowCardinality(String), String) CODEC(ZSTD),
     events Array(Tuple(time DateTime64(9, 'UTC'), name String, attributes Map(String, String))) CODEC(ZSTD),
     links Array(Tuple(trace_id String, span_id String)) CODEC(ZSTD),
+    stored_at DateTime('UTC') DEFAULT now() CODEC(ZSTD),
     INDEX by_trace trace_id TYPE bloom_filter GRANULARITY 1
 ) ENGINE = ReplacingMergeTree(duration_ns)
 PARTITION BY toYYYYMM(start)
 ORDER BY (run_id, trace_id, span_id)
-SETTINGS fsync_after_insert = 1, fsync_part_directory = 1;
+SETTINGS index_granularity = 2048, fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1,
+    old_parts_lifetime = 1, auto_statistics_types = '';
 
 CREATE MATERIALIZED VIEW IF NOT EXISTS spans_from_otlp TO spans AS
 SELECT
@@ -116,7 +153,9 @@ SELECT
     ResourceAttributes AS resource,
     arrayZip(`Events.Timestamp`, `Events.Name`, `Events.Attributes`) AS events,
     arrayZip(`Links.TraceId`, `Links.SpanId`) AS links
-FROM otel_traces;
+FROM otel_traces
+WHERE sipHash64(conversation_id) NOT IN (SELECT hash FROM erased)
+  AND sipHash64(if(run_id = '', trace_id, run_id)) NOT IN (SELECT hash FROM erased);
 
 -- A call that is taking a while stands in `spans` with no duration, until its span replaces it.
 CREATE MATERIALIZED VIEW IF NOT EXISTS pending_calls_from_otlp TO spans AS
@@ -138,7 +177,7 @@ SELECT
     toUInt16OrZero(ResourceAttributes['glassloop.format']) AS format,
     LogAttributes AS attributes
 FROM otel_logs
-WHERE EventName = 'glassloop.call.pending';
+WHERE EventName = 'glassloop.call.pending' AND sipHash64(conversation_id) NOT IN (SELECT hash FROM erased);
 
 -- So does a sub-agent, a named step, a tool or a retrieval.
 CREATE MATERIALIZED VIEW IF NOT EXISTS pending_work_from_otlp TO spans AS
@@ -157,9 +196,10 @@ SELECT
     toUInt16OrZero(ResourceAttributes['glassloop.format']) AS format,
     LogAttributes AS attributes
 FROM otel_logs
-WHERE EventName = 'glassloop.work.pending';
+WHERE EventName = 'glassloop.work.pending' AND sipHash64(conversation_id) NOT IN (SELECT hash FROM erased);
 
--- Content: each distinct message once for each book.
+-- Content: each distinct message once for each book. Where the body is gone, `gone` says why. A whole
+-- message replaces its summary. Books' ids sort by time, so a search can stop at its newest matches.
 CREATE TABLE IF NOT EXISTS messages (
     book_id String,
     number UInt32,
@@ -174,11 +214,15 @@ CREATE TABLE IF NOT EXISTS messages (
     body String CODEC(ZSTD(3)),
     size UInt32,
     digest UInt64,
-    format UInt16
-) ENGINE = ReplacingMergeTree
-PARTITION BY toYYYYMM(time)
+    format UInt16,
+    gone LowCardinality(String),
+    stored_at DateTime('UTC') DEFAULT now() CODEC(ZSTD),
+    INDEX by_text lower(body) TYPE ngrambf_v1(5, 32768, 1, 0) GRANULARITY 1
+) ENGINE = ReplacingMergeTree(size)
+PARTITION BY toMonday(time)
 ORDER BY (book_id, number)
-SETTINGS index_granularity = 1024, fsync_after_insert = 1, fsync_part_directory = 1;
+SETTINGS index_granularity = 1024, fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1,
+    old_parts_lifetime = 1, auto_statistics_types = '';
 
 CREATE MATERIALIZED VIEW IF NOT EXISTS messages_from_otlp TO messages AS
 SELECT
@@ -194,10 +238,11 @@ SELECT
     LogAttributes['glassloop.message.summary'] AS summary,
     Body AS body,
     length(Body) AS size,
+    LogAttributes['glassloop.message.gone'] AS gone,
     cityHash64(slot, Body) AS digest,
     toUInt16OrZero(ResourceAttributes['glassloop.format']) AS format
 FROM otel_logs
-WHERE EventName = 'glassloop.message' AND book_id != '';
+WHERE EventName = 'glassloop.message' AND book_id != '' AND sipHash64(conversation_id) NOT IN (SELECT hash FROM erased);
 
 -- Each report of a run's state. The highest sequence number wins.
 CREATE TABLE IF NOT EXISTS run_states (
@@ -239,11 +284,13 @@ CREATE TABLE IF NOT EXISTS run_states (
     reasoning_tokens UInt64,
     cost Float64,
     cache_savings Float64,
+    is_sampled_out Bool,
     format UInt16
 ) ENGINE = ReplacingMergeTree(sequence)
 PARTITION BY toYYYYMM(start)
 ORDER BY id
-SETTINGS fsync_after_insert = 1, fsync_part_directory = 1;
+SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1,
+    old_parts_lifetime = 1, auto_statistics_types = '';
 
 CREATE MATERIALIZED VIEW IF NOT EXISTS run_states_from_otlp TO run_states AS
 WITH LogAttributes AS a
@@ -286,9 +333,10 @@ SELECT
     toUInt64OrZero(a['glassloop.run.reasoning_tokens']) AS reasoning_tokens,
     ifNotFinite(toFloat64OrZero(a['glassloop.run.cost']), 0) AS cost,
     ifNotFinite(toFloat64OrZero(a['glassloop.run.cache_savings']), 0) AS cache_savings,
+    a['glassloop.run.sampled_out'] = 'true' AS is_sampled_out,
     toUInt16OrZero(ResourceAttributes['glassloop.format']) AS format
 FROM otel_logs
-WHERE EventName = 'glassloop.run' AND id != '';
+WHERE EventName = 'glassloop.run' AND id != '' AND sipHash64(conversation_id) NOT IN (SELECT hash FROM erased);
 
 -- Conversations that the server has found to go on from another, and the first one of their line.
 CREATE TABLE IF NOT EXISTS conversation_joins (
@@ -296,7 +344,8 @@ CREATE TABLE IF NOT EXISTS conversation_joins (
     joined_to String,
     joined_at DateTime64(9, 'UTC')
 ) ENGINE = ReplacingMergeTree(joined_at)
-ORDER BY conversation_id;
+ORDER BY conversation_id
+SETTINGS old_parts_lifetime = 1;
 
 -- Each report of a finding, from its agent or from the server. The highest sequence number wins.
 CREATE TABLE IF NOT EXISTS findings (
@@ -318,7 +367,8 @@ CREATE TABLE IF NOT EXISTS findings (
     unpriced Bool
 ) ENGINE = ReplacingMergeTree(sequence)
 ORDER BY (run_id, id)
-SETTINGS fsync_after_insert = 1, fsync_part_directory = 1;
+SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1,
+    old_parts_lifetime = 1, auto_statistics_types = '';
 
 CREATE MATERIALIZED VIEW IF NOT EXISTS findings_from_otlp TO findings AS
 WITH LogAttributes AS a
@@ -340,7 +390,7 @@ SELECT
     ifNotFinite(toFloat64OrZero(a['glassloop.finding.wasted_cost']), 0) AS wasted_cost,
     mapContains(a, 'glassloop.cost.unpriced') AS unpriced
 FROM otel_logs
-WHERE EventName = 'glassloop.finding' AND run_id != '';
+WHERE EventName = 'glassloop.finding' AND run_id != '' AND sipHash64(a['gen_ai.conversation.id']) NOT IN (SELECT hash FROM erased);
 
 -- Verdicts on runs. The newest of each source, name and author stands.
 CREATE TABLE IF NOT EXISTS evaluations (
@@ -355,7 +405,8 @@ CREATE TABLE IF NOT EXISTS evaluations (
     cost Float64
 ) ENGINE = ReplacingMergeTree(time)
 ORDER BY (run_id, source, name, author)
-SETTINGS fsync_after_insert = 1, fsync_part_directory = 1;
+SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1,
+    old_parts_lifetime = 1, auto_statistics_types = '';
 
 CREATE MATERIALIZED VIEW IF NOT EXISTS evaluations_from_otlp TO evaluations AS
 WITH LogAttributes AS a
@@ -370,7 +421,7 @@ SELECT
     a['gen_ai.evaluation.explanation'] AS explanation,
     ifNotFinite(toFloat64OrZero(a['glassloop.evaluation.cost']), 0) AS cost
 FROM otel_logs
-WHERE EventName = 'gen_ai.evaluation.result' AND run_id != '';
+WHERE EventName = 'gen_ai.evaluation.result' AND run_id != '' AND sipHash64(run_id) NOT IN (SELECT hash FROM erased);
 
 -- Runs that the server has examined together with those of other processes, and how many calls they had then.
 CREATE TABLE IF NOT EXISTS reviewed_runs (
@@ -379,7 +430,8 @@ CREATE TABLE IF NOT EXISTS reviewed_runs (
     reviewed_at DateTime('UTC') DEFAULT now()
 ) ENGINE = ReplacingMergeTree(calls)
 ORDER BY id
-TTL reviewed_at + INTERVAL 8 DAY;
+TTL reviewed_at + INTERVAL 8 DAY
+SETTINGS old_parts_lifetime = 1;
 
 -- Every other log record: our reports of losses, and whatever other instrumentations send.
 CREATE TABLE IF NOT EXISTS events (
@@ -391,11 +443,13 @@ CREATE TABLE IF NOT EXISTS events (
     span_id String,
     body String CODEC(ZSTD(3)),
     attributes Map(LowCardinality(String), String) CODEC(ZSTD(3)),
-    resource Map(LowCardinality(String), String) CODEC(ZSTD)
+    resource Map(LowCardinality(String), String) CODEC(ZSTD),
+    stored_at DateTime('UTC') DEFAULT now() CODEC(ZSTD)
 ) ENGINE = ReplacingMergeTree
 PARTITION BY toYYYYMM(time)
 ORDER BY (name, time, digest)
-SETTINGS fsync_after_insert = 1, fsync_part_directory = 1;
+SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1,
+    old_parts_lifetime = 1, auto_statistics_types = '';
 
 CREATE MATERIALIZED VIEW IF NOT EXISTS events_from_otlp TO events AS
 SELECT
@@ -411,4 +465,5 @@ SELECT
 FROM otel_logs
 WHERE EventName NOT IN (
     'glassloop.message', 'glassloop.run', 'glassloop.finding', 'glassloop.call.pending', 'glassloop.work.pending'
-) AND (EventName != 'gen_ai.evaluation.result' OR LogAttributes['glassloop.run.id'] = '');
+) AND (EventName != 'gen_ai.evaluation.result' OR LogAttributes['glassloop.run.id'] = '')
+  AND sipHash64(trace_id) NOT IN (SELECT hash FROM erased);

@@ -28,7 +28,7 @@ FROM (
         if(place % 2 = 0, toInt64OrZero(piece), -1) AS blob_number
     FROM messages FINAL
     ARRAY JOIN splitByChar('\x01', body) AS piece, arrayEnumerate(splitByChar('\x01', body)) AS place
-    WHERE book_id = {book:String} AND kind != 'blob'
+    WHERE book_id = {book:String} AND kind != 'blob' AND gone = ''
 ) AS pieces
 LEFT JOIN (
     SELECT toInt64(number) AS blob_number, body AS blob FROM messages FINAL WHERE book_id = {book:String} AND kind = 'blob'

@@ -1,0 +1,79 @@
+"""What the server does unasked. Each chore has a thread, so that a slow one holds up no other."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from glassloop.core.bundles import BundleError
+from glassloop_server.control import pins
+from glassloop_server.control.database import Refused
+from glassloop_server.store.engine import StoreError
+from glassloop_server.store.erasing import has_unpurged
+from glassloop_server.web.backend import Backend
+
+log = logging.getLogger("glassloop.server")
+
+# A chore rests this many times as long as it took, which leaves the cores to ingest and to people.
+_REST = 10
+_FIRST_PRUNING_SECONDS = 300
+_LONGEST_STOP_SECONDS = 10
+
+
+@contextmanager
+def doing_chores(backend: Backend, check_idleness: Callable[[], None]) -> Iterator[None]:
+    stopping = threading.Event()
+
+    def tidy() -> None:
+        check_idleness()
+        backend.spool.read_in()
+        backend.settings.refresh()
+        backend.desk.tidy()
+        pins.seal_ended(backend.database, backend.reader)
+
+    def judge() -> None:
+        while (
+            not stopping.is_set()
+            and backend.settings.now.judge.model
+            and backend.judge.judge_some(backend.settings.now)
+        ):
+            pass
+
+    def finish_erasures() -> None:
+        if has_unpurged(backend.reader):
+            backend.keeper.finish_erasures()
+
+    # The seconds before the first time, the least between two times, and the rest.
+    chores: dict[Callable[[], object], tuple[float, float, float]] = {
+        tidy: (0, 2, 0),
+        lambda: backend.look_across_runs(with_review=True): (0, 2, _REST),
+        judge: (0, 5, 0),
+        finish_erasures: (5, 5, 0),
+        lambda: backend.keeper.prune(backend.retention()): (_FIRST_PRUNING_SECONDS, 3600, _REST),
+    }
+    threads = [
+        threading.Thread(target=_repeat, args=(chore, stopping, *pace), daemon=True) for chore, pace in chores.items()
+    ]
+    for thread in threads:
+        thread.start()
+    try:
+        yield
+    finally:
+        stopping.set()
+        # Each can be cut short safely, and a model may take a minute to answer.
+        deadline = time.monotonic() + _LONGEST_STOP_SECONDS
+        for thread in threads:
+            thread.join(max(0, deadline - time.monotonic()))
+
+
+def _repeat(chore: Callable[[], object], stopping: threading.Event, pause: float, least: float, rest: float) -> None:
+    while not stopping.wait(pause):
+        start = time.monotonic()
+        try:
+            chore()
+        except (StoreError, BundleError, Refused) as error:
+            log.error("%s", error)
+        except Exception:
+            log.exception("a chore has failed")
+        pause = max(least, rest * (time.monotonic() - start))

@@ -1,0 +1,80 @@
+"""Choosing what has been kept for long enough. Ages count from when a row was stored, not by its agent's clock."""
+
+from glassloop_server.store.bulk import Bulk, chosen
+from glassloop_server.store.quality import FLAGGED
+
+_BEFORE = "toDateTime({before:UInt32}, 'UTC')"
+_PINNED_BOOKS = f"(SELECT book_id FROM spans WHERE run_id IN {chosen('pinned')})"
+
+# For the runs in `chosen("batch")`.
+ARCHIVED_ROWS = {
+    "run_states": f"id IN {chosen('batch')}",
+    "conversation_joins": f"conversation_id IN (SELECT conversation_id FROM run_states WHERE id IN {chosen('batch')})",
+    **dict.fromkeys(("findings", "evaluations", "spans"), f"run_id IN {chosen('batch')}"),
+    "messages": f"book_id IN (SELECT book_id FROM spans WHERE run_id IN {chosen('batch')})",
+}
+
+
+def drop_unsampled_bodies(bulk: Bulk, before: int) -> int:
+    """A conversation that spans processes goes by its first run."""
+    is_wanted = (
+        f"{FLAGGED} OR failed_calls > 0 OR id IN {chosen('pinned')} OR id IN {chosen('supervised')}"
+        " OR id IN (SELECT run_id FROM evaluations WHERE source IN ('judge', 'review'))"
+    )
+    conversations = (
+        "SELECT conversation_id FROM runs GROUP BY conversation_id"
+        f" HAVING argMin(is_sampled_out, start) AND max(stored_at) < {_BEFORE} AND NOT max({is_wanted})"
+    )
+    runs = f"SELECT id FROM runs WHERE conversation_id IN ({conversations})"
+    bulk.choose("unsampled", f"SELECT book_id FROM messages WHERE gone = '' AND run_id IN ({runs})", before=before)
+    return bulk.drop_bodies("unsampled", "sampled")
+
+
+def choose_old_books(bulk: Bulk, before: int) -> None:
+    old = f"SELECT book_id FROM messages WHERE gone = '' GROUP BY book_id HAVING max(stored_at) < {_BEFORE}"
+    bulk.choose("old books", f"SELECT book_id FROM ({old}) WHERE book_id NOT IN {_PINNED_BOOKS}", before=before)
+
+
+def choose_old_runs(bulk: Bulk, before: int) -> int:
+    """With those of which only spans or scores have ever arrived."""
+    records = (
+        "SELECT id, stored_at FROM run_states UNION ALL SELECT run_id, stored_at FROM spans WHERE run_id != ''"
+        " UNION ALL SELECT run_id, least(toDateTime(time, 'UTC'), now('UTC')) FROM evaluations"
+        " WHERE run_id NOT IN (SELECT id FROM run_states)"
+    )
+    old = f"SELECT id FROM ({records}) WHERE id NOT IN {chosen('pinned')} GROUP BY id HAVING max(stored_at) < {_BEFORE}"
+    return bulk.choose("old runs", old, before=before)
+
+
+def runs_about_to_lose_data(bulk: Bulk) -> list[tuple[str, str, str]]:
+    """Each one's id, conversation and user, by conversation."""
+    of_old_books = f"SELECT run_id FROM spans WHERE book_id IN {chosen('old books')}"
+    return bulk.rows(
+        f"SELECT id, conversation_id, user FROM runs WHERE id IN {chosen('old runs')} OR id IN ({of_old_books})"
+        " ORDER BY conversation_id"
+    )
+
+
+def choose_batch(bulk: Bulk, run_ids: list[str]) -> None:
+    bulk.delete("chosen", "job = 'batch'")
+    bulk.choose_these("batch", run_ids)
+
+
+def delete_old_runs(bulk: Bulk, before: int) -> int:
+    """A run's state goes last, so that a deletion that is cut short is taken up again."""
+    in_use = f"SELECT book_id FROM spans WHERE run_id NOT IN {chosen('old runs')}"
+    unused = f"SELECT book_id FROM messages WHERE book_id NOT IN ({in_use}) GROUP BY book_id"
+    bulk.choose("unused books", f"{unused} HAVING max(stored_at) < {_BEFORE}", before=before)
+    bulk.delete("messages", f"book_id IN {chosen('unused books')}")
+    for table in ("findings", "evaluations", "spans"):
+        bulk.delete(table, f"run_id IN {chosen('old runs')}")
+    count = bulk.delete("run_states", f"id IN {chosen('old runs')}")
+    bulk.choose("loose", "SELECT conversation_id FROM conversation_joins EXCEPT SELECT conversation_id FROM run_states")
+    bulk.delete("conversation_joins", f"conversation_id IN {chosen('loose')}")
+    return count
+
+
+def delete_foreign_records(bulk: Bulk, before: int) -> None:
+    """Other instrumentations put content in their spans and events."""
+    bulk.delete("spans", f"run_id = '' AND stored_at < toDateTime({before:d}, 'UTC')")
+    bulk.delete("events", f"stored_at < toDateTime({before:d}, 'UTC')")

@@ -1,0 +1,76 @@
+"""The store and the control state in one file, whichever engine they are in."""
+
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import IO
+from zipfile import ZipFile
+
+from glassloop.core import jsonio
+from glassloop.core.bundles import CONTROL_FILE, BundleError, Manifest, lines_in, open_bundle, write_bundle
+from glassloop_server.control import audit
+from glassloop_server.control.database import Database, Refused
+from glassloop_server.store.bulk import TABLES, Bulk
+from glassloop_server.store.engine import StoreError
+
+
+def write_backup(bulk: Bulk, database: Database, file: IO[bytes], scratch: Path) -> Manifest:
+    """The control state comes first, so that each run that it has sealed is in the copy."""
+    with TemporaryDirectory(dir=scratch) as directory:
+        database.copy_to(copy := Path(directory, CONTROL_FILE))
+        with copy.open("rb") as control:
+            parts = [
+                (CONTROL_FILE, iter(lambda: control.read(1 << 20), b"")),
+                *((f"{t}.jsonl", bulk.dump(t)) for t in TABLES),
+            ]
+            return write_bundle(file, "backup", bulk.schema(), parts)
+
+
+def restore(bulk: Bulk, database: Database, file: IO[bytes], scratch: Path, *, data_only: bool) -> Manifest:
+    """Everything is checked before anything is changed. Rows replace by id, so it can be done again."""
+    with open_bundle(file) as (bundle, manifest), TemporaryDirectory(dir=scratch) as directory:
+        if data_only or CONTROL_FILE not in manifest.lines:
+            load_tables(bulk, bundle, manifest, (lambda row: True) if manifest.kind == "archive" else None)
+            return manifest
+        try:
+            theirs = Database(Path(bundle.extract(CONTROL_FILE, directory)))
+        except StoreError as error:
+            raise BundleError(str(error).replace(f"{directory}/", "")) from None
+        with closing(theirs):
+            if not audit.is_continued_by(database, theirs):
+                raise Refused(
+                    "This server's audit log has entries on runs that the backup lacks, and they would be lost."
+                    " Restore into an empty GLASSLOOP_HOME, or pass --data-only."
+                )
+            load_tables(bulk, bundle, manifest)
+            _keep_tokens(database, theirs)
+            database.replace_with(theirs)
+    return manifest
+
+
+def load_tables(
+    bulk: Bulk, bundle: ZipFile, manifest: Manifest, reopens: Callable[[jsonio.Object], bool] | None = None
+) -> None:
+    """With `reopens`, only the rows that it chooses, and as if they had just arrived."""
+    if manifest.schema > bulk.schema():
+        raise BundleError(f"it was written by a newer glassloop (migration {manifest.schema}); upgrade to open it")
+    for table in reversed(TABLES):
+        if (name := f"{table}.jsonl") in manifest.lines:
+            bulk.load(table, _renewed(lines_in(bundle, name), reopens) if reopens else lines_in(bundle, name))
+
+
+def _renewed(lines: Iterator[bytes], is_wanted: Callable[[jsonio.Object], bool]) -> Iterator[bytes]:
+    for row in filter(is_wanted, map(jsonio.loads, lines)):
+        row.pop("stored_at", None)
+        yield jsonio.dumps(row) + b"\n"
+
+
+def _keep_tokens(ours: Database, theirs: Database) -> None:
+    """Whoever restores stays signed in, and a token that was revoked since stays so."""
+    with ours.transaction() as sql:
+        tokens = [tuple(row) for row in sql.execute("SELECT * FROM tokens")]
+    with theirs.transaction() as sql:
+        names = [(created, name) for _, name, _, created, revoked in tokens if not revoked]
+        sql.executemany("UPDATE tokens SET revoked = ? WHERE name = ? AND revoked IS NULL", names)
+        sql.executemany("INSERT OR REPLACE INTO tokens VALUES (?, ?, ?, ?, ?)", tokens)

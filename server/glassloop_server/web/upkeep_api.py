@@ -1,0 +1,82 @@
+"""Retention, the archive, backups and erasure. All of it is for administrators."""
+
+import asyncio
+from collections.abc import Iterator
+from tempfile import TemporaryFile
+from typing import IO, Annotated
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import StreamingResponse
+from msgspec import Meta, Struct
+
+from glassloop.core.settings import home
+from glassloop_server.web.access import Administrator
+from glassloop_server.web.backend import CurrentBackend, CurrentReader, json_body, json_response
+
+router = APIRouter(prefix="/api")
+
+
+class Age(Struct, forbid_unknown_fields=True):
+    days: Annotated[float, Meta(ge=0, le=36_500)]
+
+
+class Subject(Struct, forbid_unknown_fields=True):
+    user: str = ""
+    conversation: str = ""
+    reason: Annotated[str, Meta(max_length=4000)] = ""
+
+    def __post_init__(self) -> None:
+        if bool(self.user) == bool(self.conversation):
+            raise ValueError("Name either a user or a conversation.")
+
+
+@router.post("/prune")
+def prune(backend: CurrentBackend, _: CurrentReader) -> Response:
+    return json_response(backend.keeper.prune(backend.retention()))
+
+
+@router.post("/archive")
+def archive(
+    actor: Administrator, age: Annotated[Age, json_body(Age)], backend: CurrentBackend, _: CurrentReader
+) -> Response:
+    return json_response(backend.keeper.move_to_archive(actor.name, backend.retention(), age.days))
+
+
+@router.post("/archive/{reference:path}")
+def unarchive(reference: str, backend: CurrentBackend) -> Response:
+    return json_response({"runs": backend.keeper.reopen(reference)})
+
+
+@router.post("/erase")
+def erase(
+    actor: Administrator, subject: Annotated[Subject, json_body(Subject)], backend: CurrentBackend, _: CurrentReader
+) -> Response:
+    return json_response(
+        backend.keeper.erase(actor.name, user=subject.user, conversation=subject.conversation, reason=subject.reason)
+    )
+
+
+@router.post("/backup")
+def backup(actor: Administrator, backend: CurrentBackend, _: CurrentReader) -> Response:
+    """It is made whole before it is sent, so that a slow client holds up no other job."""
+    file = TemporaryFile(dir=home())  # noqa: SIM115 (the response closes it)
+    backend.keeper.back_up(actor.name, file)
+    headers = {"content-disposition": 'attachment; filename="glassloop-backup.zip"'}
+    return StreamingResponse(_chunks(file), media_type="application/zip", headers=headers)
+
+
+def _chunks(file: IO[bytes]) -> Iterator[bytes]:
+    with file:
+        file.seek(0)
+        yield from iter(lambda: file.read(1 << 20), b"")
+
+
+@router.post("/restore")
+async def restore(actor: Administrator, request: Request, backend: CurrentBackend, data_only: bool = False) -> Response:
+    with TemporaryFile(dir=home()) as file:
+        async for chunk in request.stream():
+            file.write(chunk)
+        manifest = await asyncio.to_thread(backend.keeper.restore, actor.name, file, data_only=data_only)
+    backend.tokens.reload()
+    backend.settings.reload()
+    return json_response(manifest)
