@@ -18,6 +18,8 @@ from glassloop.core.settings import settings_path
 
 # The library never imports the server, which is a program of its own.
 _SERVER_COMMAND = (sys.executable, "-P", "-m", "glassloop_server")
+# glibc would keep freed memory apart for each of the engine's threads.
+_FEW_ARENAS = {"MALLOC_ARENA_MAX": "2"}
 _IDLE_SECONDS = 900
 _START_SECONDS = 90
 _STOP_SECONDS = 30
@@ -78,13 +80,15 @@ def start_in_background(home: Path) -> subprocess.Popen[bytes]:
             stdout=log,
             stderr=log,
             cwd=home,
-            env=os.environ | {"GLASSLOOP_HOME": str(home), "GLASSLOOP_CONFIG": str(settings_path() or "")},
+            env=_FEW_ARENAS
+            | os.environ
+            | {"GLASSLOOP_HOME": str(home), "GLASSLOOP_CONFIG": str(settings_path() or "")},
             start_new_session=True,
         )
 
 
 def become_server(options: list[str]) -> NoReturn:
-    os.execv(sys.executable, [*_SERVER_COMMAND, *options])
+    os.execve(sys.executable, [*_SERVER_COMMAND, *options], _FEW_ARENAS | os.environ)
 
 
 def stop_server(home: Path) -> bool:

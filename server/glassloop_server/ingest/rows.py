@@ -56,7 +56,7 @@ def _rows(groups: Iterable[tuple[Any, Any, Any]], to_row: Callable[[Any], Row], 
             continue
         shared = {
             "ServiceName": resource.get(names.SERVICE_NAME, ""),
-            "ResourceAttributes": resource,
+            "ResourceAttributes": msgspec.Raw(_encoder.encode(resource)),
             "ScopeName": scope_group.scope.name,
             "ScopeVersion": scope_group.scope.version,
         }
@@ -70,7 +70,7 @@ def _rows(groups: Iterable[tuple[Any, Any, Any]], to_row: Callable[[Any], Row], 
 def _span(span: Span) -> Row:
     if len(span.trace_id) != 16 or len(span.span_id) != 8:
         raise BadRecord("a span needs a trace id of 16 bytes and a span id of 8")
-    return {
+    row = {
         "Timestamp": _time(span.start_time_unix_nano),
         "TraceId": span.trace_id.hex(),
         "SpanId": span.span_id.hex(),
@@ -81,6 +81,10 @@ def _span(span: Span) -> Row:
         "Duration": max(0, span.end_time_unix_nano - span.start_time_unix_nano),
         "StatusCode": _STATUS_CODES.get(span.status.code, ""),
         "StatusMessage": span.status.message,
+    }
+    if not (span.events or span.links):
+        return row
+    return row | {
         "Events.Timestamp": [_time(event.time_unix_nano) for event in span.events],
         "Events.Name": [event.name for event in span.events],
         "Events.Attributes": [_attributes(event.attributes) for event in span.events],
@@ -114,7 +118,11 @@ def _time(nanoseconds: int) -> str:
 
 
 def _attributes(pairs: Iterable[KeyValue]) -> dict[str, str]:
-    return {pair.key: pair.value.string_value or _text(pair.value) for pair in pairs}
+    """Nearly all are texts or whole numbers, and asking a value for its kind is slow."""
+    return {
+        pair.key: (value := pair.value).string_value or (str(n) if (n := value.int_value) else _text(value))
+        for pair in pairs
+    }
 
 
 def _text(value: AnyValue) -> str:

@@ -15,6 +15,8 @@ DATABASE = "glassloop"
 
 # Old or hostile timestamps may spread one batch over many months.
 _SETTINGS = {"max_partitions_per_insert_block": 0, "async_insert": 0}
+# Merges build the text index soon enough. On two cores, more threads for one insert only get in each other's way.
+_EMBEDDED_SETTINGS = _SETTINGS | {"materialize_skip_indexes_on_insert": 0, "input_format_parallel_parsing": 0}
 
 
 class StoreError(Exception):
@@ -31,7 +33,9 @@ def connect(home: Path) -> Client:
 
 def connect_embedded(directory: Path) -> Client:
     make_private_directory(directory)
-    client = clickhouse_connect.get_client(interface="chdb", path=str(directory), settings=_SETTINGS, tz_mode="aware")
+    client = clickhouse_connect.get_client(
+        interface="chdb", path=str(directory), settings=_EMBEDDED_SETTINGS, tz_mode="aware"
+    )
     return _in_our_database(client)
 
 
