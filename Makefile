@@ -2,6 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 
 PROFILE ?= all
+HEAVY := browser or install or slow
 TOOLS := $(addprefix .tools/bin/,otelcol prometheus alertmanager docker-compose minio)
 
 .PHONY: demo test test-all lint bench up down dashboards real-model
@@ -13,10 +14,11 @@ real-model: .venv/installed-demo .tools/real/installed
 	@$(BIN)/python examples/real_model.py .tools/real/bin/transformers
 
 test: lint
-	$(BIN)/pytest -n auto --maxprocesses 4 -m "not (browser or install or slow or stack)"
+	$(BIN)/pytest -n auto --maxprocesses 4 -m "not ($(HEAVY) or stack)"
 
+# AFTER_TEST=1 leaves out what `make test` runs.
 test-all: lint $(TOOLS)
-	$(BIN)/pytest -n auto --maxprocesses 4 -m "not stack"
+	$(BIN)/pytest -n auto --maxprocesses 4 -m "not stack$(if $(AFTER_TEST), and ($(HEAVY)))"
 	$(BIN)/pytest -m stack
 
 up: .venv/installed-demo
@@ -34,6 +36,7 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 
 bench: .venv/installed-dev $(TOOLS) .tools/peers/installed .tools/phoenix/installed
+	$(BIN)/python -m compileall -q instrumentation server
 	$(BIN)/python -m benchmarks.export_size
 	$(BIN)/python -m benchmarks.detectors
 	$(BIN)/python -m benchmarks.exit_delay
@@ -52,6 +55,7 @@ $(BIN)/python:
 .venv/installed-%: pyproject.toml | $(BIN)/python
 	@echo "Installing into .venv; the first time takes a minute or two."
 	@$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	@$(BIN)/python -m compileall -q instrumentation server
 	@touch $@
 
 # Other instrumentations to compare with, kept out of the tests' environment.

@@ -61,6 +61,10 @@ services:
       <<: *clickhouse_login
       GLASSLOOP_CONFIG: /etc/glassloop/glassloop.toml
       GLASSLOOP_JUDGE_API_KEY: ${GLASSLOOP_JUDGE_API_KEY:-}
+      AWS_ACCESS_KEY_ID:
+      AWS_SECRET_ACCESS_KEY:
+      AWS_DEFAULT_REGION:
+      AWS_ENDPOINT_URL:
       GLASSLOOP_ADMIN_TOKEN: ${GLASSLOOP_ADMIN_TOKEN:?run make up}
       GLASSLOOP_REVIEWER_TOKEN: ${GLASSLOOP_REVIEWER_TOKEN:?run make up}
       GLASSLOOP_VIEWER_TOKEN: ${GLASSLOOP_VIEWER_TOKEN:?run make up}

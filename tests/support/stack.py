@@ -115,7 +115,9 @@ class Stack:
         self._mount(service)
         settings = self.services[service]
         words = [*(settings.get("entrypoint") or program), *(settings.get("command") or ())]
-        environment = {key: self.localise(service, value) for key, value in settings.get("environment", {}).items()}
+        environment = {
+            key: self.localise(service, value) for key, value in settings.get("environment", {}).items() if value
+        }
         environment |= {
             "PATH": f"{TOOLS}{os.pathsep}{os.environ['PATH']}",
             "GLASSLOOP_HOME": str(self.directory / service),
