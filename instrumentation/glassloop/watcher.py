@@ -83,7 +83,7 @@ class Watcher:
 
     def _apply(self, settings: Settings) -> None:
         self.pipeline.apply(settings)
-        self._sampler.apply(settings.sampling)
+        self.pipeline.locked(lambda: self._sampler.apply(settings.sampling))
         self._link.start_if_needed()
 
     def _on_first_call(self) -> None:

@@ -50,7 +50,7 @@ def doing_chores(backend: Backend, check_idleness: Callable[[], None]) -> Iterat
         lambda: backend.look_across_runs(with_review=True): (0, 2, _REST),
         judge: (0, 5, 0),
         finish_erasures: (5, 5, 0),
-        lambda: backend.keeper.prune(backend.retention()): (_FIRST_PRUNING_SECONDS, 3600, _REST),
+        backend.keeper.prune: (_FIRST_PRUNING_SECONDS, 3600, _REST),
     }
     threads = [
         threading.Thread(target=_repeat, args=(chore, stopping, *pace), daemon=True) for chore, pace in chores.items()

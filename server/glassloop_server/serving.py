@@ -104,9 +104,9 @@ def _backend(stack: ExitStack, home: Path, database: Database, tokens: Tokens, o
         lessor=Lessor(database, reader),
         tokens=tokens,
         desk=Desk(database),
-        settings=OwnSettings(database),
+        settings=(settings := OwnSettings(database)),
         judge=Judge(unhurried, writer, database),
-        keeper=Keeper(home, database),
+        keeper=Keeper(home, database, settings),
     )
 
 

@@ -7,14 +7,17 @@ import sys
 import threading
 import time
 import zipfile
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import botocore.session
 import httpx2
 import pytest
 
 import glassloop
+from glassloop.core.keeping_settings import SamplingSettings
 from glassloop.core.records import RunState
+from glassloop_server.control.database import Database
+from glassloop_server.control.own_settings import OwnSettings
 from tests.support.loopback import eventually, free_port
 from tests.support.processes import ROOT, Machine, Server
 from tests.support.watch import Watch, chat, play_tools, result, user, watching
@@ -314,3 +317,54 @@ def test_erasing_a_conversation_leaves_its_users_others(own, watch):
     assert own.machine.json("erase", "--conversation=a/1", "--yes")["removed"]["runs"] == 1
     assert [run["id"] for run in own.get("runs")] == [kept]
     assert "no run had that id" in own.machine.glassloop("erase", "--user=nobody", "--yes").stderr
+
+
+def test_the_archive_and_restores_lose_nothing_and_bring_nothing_back(own, watch):
+    machine, place = own.machine, str(own.machine.directory / "archive")
+    run, gone = store(own, "alpha", user="ann"), store(own, "beta", user="bob")
+    machine.glassloop("backup", "whole.zip")
+    prune(own, body_days=NOW, archive=place)
+    machine.glassloop("backup", "without-bodies.zip")
+    own.send(f"runs/{run}/feedback", rating="down", reason="Late")
+    prune(own, run_days=NOW, archive=place)
+    prune(own, archive=place)
+    machine.glassloop("unarchive", run)
+    machine.glassloop("restore", "without-bodies.zip", "--data-only")
+    assert (why_missing(own, run), own.get(f"runs/{run}")["evaluations"][0]["explanation"]) == ("", "Late")
+
+    machine.glassloop("restore", "whole.zip")
+    prune(own, run_days=NOW)
+    (machine.directory / "archive").rename(machine.directory / "away")
+    assert "until you erase again" in machine.json("erase", "--user=bob", "--yes")["remains"][0]
+    (machine.directory / "away").rename(place)
+    assert machine.json("erase", "--user=bob", "--yes")["removed"]["archive files rewritten"] == 1
+    machine.glassloop("restore", "whole.zip", "--data-only")
+    assert gone not in [item["id"] for item in own.get("runs")]
+
+
+def test_an_older_backup_does_not_bring_back_a_user_who_was_erased_after_their_runs_expired(own, watch):
+    store(own, "alpha", user="ann")
+    own.machine.glassloop("backup", "whole.zip")
+    prune(own, run_days=NOW)
+    own.send("erase", user="ann").raise_for_status()
+    own.machine.glassloop("restore", "whole.zip", "--data-only")
+    assert (own.get("runs"), own.get("search", q="alpha")) == ([], [])
+
+
+def test_another_projects_settings_do_not_shorten_retention(tmp_path, monkeypatch):
+    with closing(Database(tmp_path / "control.db")) as database:
+        for name, text in (("one", "[retention]\nrun_days = 0"), ("other", "[judge]\nshare = 0.5")):
+            (tmp_path / name).write_text(text)
+            monkeypatch.setenv("GLASSLOOP_CONFIG", str(tmp_path / name))
+            settings = OwnSettings(database)
+        assert (settings.retention().run_days, settings.now.judge.share) == (0, 0.5)
+        (tmp_path / "one").write_text("[guards]")
+        assert settings.retention().run_days == 90
+
+
+def test_turning_light_mode_off_sends_what_later_calls_point_to(server):
+    watch = watching("[sampling]\nlight = true")
+    messages = play_tools([])
+    watch.pipeline.locked(lambda: watch.sampler.apply(SamplingSettings()))
+    play_tools([], messages=[*messages, user("More")])
+    assert why_missing(server, server.store(watch.at_exit())) == ""

@@ -15,7 +15,7 @@ from tests.processes.test_incidents import INCIDENTS
 from tests.support.model import Refusal
 from tests.support.processes import BIN, ROOT, Machine
 from tests.support.sdks import Chat, every_sdk
-from tests.support.watch import Watch, play_tools, watching
+from tests.support.watch import Watch, hook, play_tools, watching
 from tests.support.wire import Turn
 
 PARALLEL = Turn("Let me look at both.", [("lookup", {"amount": 1}), ("lookup", {"amount": 2})])
@@ -149,12 +149,20 @@ def test_each_incident_becomes_a_case_that_pytest_replays_offline(user, server, 
         fixed = ("--", sys.executable, f"incidents/{name}.py", "--fixed")
         assert place in user.glassloop("replay", f"cases/{name}.case.json", *fixed, status=1).stderr
     path = user.directory / "cases/plan_drift.case.json"
-    expect = {"findings": [], "tools": [], "max_cost": 0, "answer_contains": ["never said"]}
+    expect = {"findings": [], "tools": [], "max_cost": 0, "exit_code": 3, "answer_contains": ["never said"]}
     path.write_text(json.dumps(json.loads(path.read_text()) | {"expect": expect}))
     with user.start(*pytest_, "--case-tag=plan_drift") as process:
         report = process.communicate()[0]
     assert all(
-        words in report for words in ("1 failed", "The findings are", "The tools are", "The cost is", "answer lacks")
+        words in report
+        for words in (
+            "1 failed",
+            "The findings are",
+            "The tools are",
+            "The cost is",
+            "exited with 0, not 3",
+            "answer lacks",
+        )
     )
 
 
@@ -163,7 +171,7 @@ def test_the_command_says_which_tools_really_ran_and_spares_those_that_need_appr
     run = record(user, f"{model.url}/v1", *command)
     stored = len(server.get("runs", limit=10_000))
     done = user.glassloop("replay", run, "--", *command)
-    assert (done.stdout, "really ran: lookup" in done.stderr) == ("All done.\n", True)
+    assert (done.stdout, "got so far: lookup" in done.stderr) == ("All done.\n", True)
     assert len(server.get("runs", limit=10_000)) == stored
     assert "Call 1 was never made" in user.glassloop("replay", run, "--", sys.executable, "-c", "", status=1).stderr
     (user.directory / "glassloop.toml").write_text('[[control.approvals]]\ntool = "lookup"')
@@ -188,3 +196,25 @@ def test_a_live_replay_holds_tool_results_fixed_and_says_whether_the_finding_is_
         == "repeated_call is gone\nAnswer: It is stuck.\n"
     )
     assert (model.requests[-1]["model"], model.requests[-1]["messages"][-1]["content"]) == ("other", "stuck")
+
+
+def test_a_decorated_tool_replays_under_a_framework_with_its_defaults_and_its_own_model_calls(watch, replaying, model):
+    from langchain.agents import create_agent
+    from langchain_openai import ChatOpenAI
+
+    hook("langchain_core.tracers.context")
+
+    @glassloop.tool
+    def lookup(amount: int, unit: str = "EUR") -> str:
+        """Look it up."""
+        return Chat(model.url).ask(f"Spell {amount} {unit}")
+
+    def agent():
+        graph = create_agent(ChatOpenAI(model="gpt-4o", base_url=f"{model.url}/v1", api_key="not-needed"), [lookup])
+        return graph.invoke({"messages": "Go"})["messages"][-1].content
+
+    model.script = [Turn(tools=[("lookup", {"amount": 1})]), Turn("One euro"), Turn("Done.")]
+    assert agent() == "Done."
+    differences = replaying(watch)
+    assert (agent(), differences(), len(model.requests)) == ("Done.", [], 3)
+    assert len(list(Watch.current.pipeline.replay._directory.glob("call-*"))) == 3

@@ -43,11 +43,12 @@ class Watch:
         self.telemetry = Telemetry()
         self.accepts = lambda record: True
         self._encoder = Encoder(describe_process() | {"service.name": service}, content)
+        self.sampler = Sampler(settings.sampling, self._take)
         self.pipeline = Pipeline(
             Agent(service, version),
             settings,
             Redactor.from_settings(settings.privacy),
-            Sampler(settings.sampling, self._take).take,
+            self.sampler.take,
             keeps_content=content != "NO_CONTENT",
             shows_reviewers=content != "NO_CONTENT",
             whole_messages=content not in ("DEFAULT", "NO_CONTENT"),

@@ -49,7 +49,7 @@ class Gating:
 
     def admit(self, work: Work | None, arguments: Arguments, named: dict[str, Any]) -> Callable[[], Any]:
         """The call to make."""
-        if replayed := self._replayed(arguments, named):
+        if replayed := self._replayed(work):
             return replayed
         with closing(self._decisions(work, arguments, named)) as decisions:
             while (decision := next(decisions)) is None:
@@ -58,21 +58,22 @@ class Gating:
         return self._call(decision, arguments, named)
 
     async def admit_async(self, work: Work | None, arguments: Arguments, named: dict[str, Any]) -> Callable[[], Any]:
-        if replayed := self._replayed(arguments, named):
+        if replayed := self._replayed(work):
             return replayed
         with closing(self._decisions(work, arguments, named)) as decisions:
             while (decision := next(decisions)) is None:
                 await (sys.modules.get("anyio") or asyncio).sleep(FOR_PERSON.seconds)
         return self._call(decision, arguments, named)
 
-    def _replayed(self, arguments: Arguments, named: dict[str, Any]) -> Callable[[], Any] | None:
+    def _replayed(self, work: Work | None) -> Callable[[], Any] | None:
         """What a generator yields is not recorded, so it runs."""
         replay = (current := pipeline_if_on()) and REPLAY_VARIABLE in os.environ and current().replay
         if not replay or inspect.isgeneratorfunction(self._function) or inspect.isasyncgenfunction(self._function):
             return None
         from glassloop.api.recorded_tools import recorded_result
 
-        tool = replay.tool(self._name, capture(by_name(self._function, arguments, named)).value)
+        # Under a framework these are the model's arguments, without the defaults and context that it adds.
+        tool = replay.tool(work.scope.name, work.scope.given.value) if work and work.scope.given else None
         if tool is None:
             raise ToolRejected(f"{self._name} was not recorded with these arguments, and does not run in a replay.")
         return self._giving(recorded_result(self._function, tool))

@@ -25,6 +25,6 @@ def _exception(function: Callable[..., Any], error: RecordedError) -> Exception:
     """Of a class that the function's module knows by that name. Its own constructor may want anything."""
     known = getattr(unwrap(function), "__globals__", {}).get(error.type) or getattr(builtins, error.type, None)
     base = known if isinstance(known, type) and issubclass(known, Exception) else Exception
-    methods = {"__init__": Exception.__init__, "__str__": lambda _: error.message}
+    methods = {"__init__": Exception.__init__, "__str__": lambda _: error.message, "message": error.message}
     exception: Exception = type(error.type, (base,), methods)(error.message)
     return exception

@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from glassloop.cli.errors import CommandError
 from glassloop.cli.lazy import api, print_table, say
-from glassloop.cli.options import AsJson, Days, RunReference
+from glassloop.cli.options import AsJson, Days, Finding, RunReference
 from glassloop.core import display
 from glassloop.core.home import private_file
 from glassloop.core.settings import PrivacySettings, load_settings
@@ -32,7 +32,7 @@ def export(
     user: str | None = None,
     conversation: str | None = None,
     tag: str | None = None,
-    finding: Annotated[str | None, Option(help="A kind of finding, `any` or `none`.")] = None,
+    finding: Finding = None,
     feedback: Literal["positive", "negative"] | None = None,
     days: Annotated[int | None, Option(min=1, help="How far back to look.")] = None,
     redact: Annotated[list[str] | None, Option(help="email, phone or card, beyond the settings.")] = None,
@@ -64,7 +64,9 @@ def export(
         private_file(output) if output else nullcontext(sys.stdout.buffer) as file,
     ):
         write(exporting.records_in(lines_of(response), redactor, counts), file)
-    lacking = f"; {counts['incomplete']} left out because their content is not stored" * bool(counts["incomplete"])
+    lacking = f"; {counts['incomplete']} left out because their content or reply is not stored" * bool(
+        counts["incomplete"]
+    )
     say(f"exported {display.plural(counts['written'], 'run' if shape == 'runs' else 'conversation')}{lacking}")
 
 

@@ -72,6 +72,8 @@ def _transcripts(path: Path, tally: Tally, complain: Callable[[str], None]) -> I
         for number, line in enumerate(iter(lambda: file.readline(_LONGEST_LINE), ""), 1):
             if number == 1 and "\0" in line:
                 raise CommandError(f"{path} is not UTF-8 text; save it as UTF-8", 2)
+            if number == 1 and line.strip() in ("[", "{"):
+                raise CommandError(f"{path} is one JSON document, and not one on each line; try: jq -c '.[]'", 2)
             try:
                 if len(line) == _LONGEST_LINE:
                     while not line.endswith("\n") and (line := file.readline(_LONGEST_LINE)):
@@ -98,6 +100,8 @@ def _checked(value: object) -> Object:
     for number, message in enumerate(messages, 1):
         if jsonio.obj(message).get("role") not in _ROLES:
             raise ValueError(f"message {number} needs a role, one of {', '.join(_ROLES)}")
+    if not isinstance(transcript.get("tools") or [], list):
+        raise ValueError('its "tools" is not a list')
     if not any(message["role"] == "assistant" for message in messages):
         raise ValueError("it has no message from the assistant")
     return transcript

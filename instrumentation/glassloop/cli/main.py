@@ -8,15 +8,16 @@ from typing import Annotated, Literal
 import typer
 from typer import Argument, Option
 
-from glassloop.cli import auditing, datasets, stepping_in, testing, upkeep
+from glassloop.cli import auditing, datasets, reading, stepping_in, testing, upkeep
 from glassloop.cli.errors import CommandError
-from glassloop.cli.options import AsJson, Days, Limit, RunReference
+from glassloop.cli.options import AsJson
 from glassloop.core.display import printable
 from glassloop.core.settings import SettingsError, home, parse_fleet_settings, read_settings_file
 from glassloop.core.version import VERSION
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
+app.add_typer(reading.app)
 app.add_typer(stepping_in.app)
 app.add_typer(auditing.app)
 app.add_typer(testing.app)
@@ -43,154 +44,6 @@ def run(command: Annotated[list[str], Argument(metavar="COMMAND...")]) -> None:
     from glassloop.cli.supervise import run_command
 
     raise typer.Exit(run_command(command))
-
-
-@app.command()
-def runs(
-    limit: Annotated[
-        int | None, Option("--limit", "-n", min=1, help="How many at most: 20, or 100,000 with --json.")
-    ] = None,
-    status: Annotated[str | None, Option(help="running, completed, failed, cancelled, stopped or abandoned.")] = None,
-    service: str | None = None,
-    model: str | None = None,
-    user: str | None = None,
-    conversation: str | None = None,
-    tag: str | None = None,
-    version: str | None = None,
-    finding: Annotated[str | None, Option(help="A kind of finding, `any` or `none`.")] = None,
-    sort: Annotated[str, Option(help="start, duration, cost, tokens, calls or tool_calls.")] = "start",
-    as_json: AsJson = False,
-) -> None:
-    """List runs, newest first."""
-    from glassloop.cli import output
-    from glassloop.cli.client import Api
-
-    limit = limit or (100_000 if as_json else 20)
-    response = Api().get(
-        "runs",
-        limit=limit,
-        status=status,
-        service=service,
-        model=model,
-        user=user,
-        conversation=conversation,
-        tag=tag,
-        version=version,
-        finding=finding,
-        sort=sort,
-    )
-    if as_json:
-        output.print_json(response.content)
-    elif found := response.json():
-        output.print_runs(found)
-    else:
-        print("No runs found. To record one: glassloop run python agent.py", file=sys.stderr)
-
-
-@app.command()
-def show(reference: RunReference = "last", as_json: AsJson = False) -> None:
-    """Show one run as a tree."""
-    from glassloop.cli import output
-    from glassloop.cli.client import Api
-
-    api = Api()
-    response = api.get("runs", reference)
-    if as_json:
-        output.print_json(response.content)
-    else:
-        output.print_run(response.json(), api.url)
-
-
-@app.command()
-def context(
-    reference: RunReference = "last",
-    call: Annotated[int | None, Option(help="Counted from 1. The last, if not given.")] = None,
-    diff: Annotated[bool, Option("--diff", help="Only what changed since the call before.")] = False,
-    inherited: Annotated[
-        bool, Option("--inherited", help="The history that the provider added, if the request only names it.")
-    ] = False,
-    as_json: AsJson = False,
-) -> None:
-    """Print the JSON of the request that a model call sent."""
-    from glassloop.cli import output
-    from glassloop.cli.client import Api
-
-    response = Api().get("runs", reference, "diff" if diff else "inherited" if inherited else "context", call=call)
-    if diff and not as_json:
-        output.print_diff(response.json())
-        return
-    output.print_json(response.content)
-    if not inherited and (missing := response.json().get("glassloop.missing")):
-        raise CommandError(f"this context lacks messages {missing}: {response.json()['glassloop.missing_because']}")
-
-
-@app.command()
-def search(text: str, limit: Limit = 20, as_json: AsJson = False) -> None:
-    """Find runs whose prompts, replies or tool results hold a text. Case is ignored."""
-    from glassloop.cli import output
-    from glassloop.cli.client import Api
-
-    response = Api().get("search", q=text, limit=limit)
-    if as_json:
-        output.print_json(response.content)
-    elif hits := response.json():
-        output.print_hits(hits, text)
-    else:
-        print("Nothing found.", file=sys.stderr)
-
-
-@app.command()
-def cost(
-    by: Literal["user", "conversation", "model", "tool"] = "user",
-    days: Days = 7,
-    limit: Limit = 20,
-    as_json: AsJson = False,
-) -> None:
-    """Rank users, conversations, models or tools by what they cost."""
-    from glassloop.cli import output
-    from glassloop.cli.client import Api
-
-    response = Api().get("cost", by=by, days=days, limit=limit)
-    if as_json:
-        output.print_json(response.content)
-    else:
-        output.print_spenders(response.json(), by)
-
-
-@app.command()
-def findings(
-    kind: str | None = None,
-    service: str | None = None,
-    days: Days = 7,
-    limit: Limit = 20,
-    as_json: AsJson = False,
-) -> None:
-    """Group findings across runs, costliest first."""
-    from glassloop.cli import output
-    from glassloop.cli.client import Api
-
-    response = Api().get("findings", kind=kind, service=service, days=days, limit=limit)
-    if as_json:
-        output.print_json(response.content)
-    elif problems := response.json():
-        output.print_problems(problems)
-    else:
-        print("No findings.", file=sys.stderr)
-
-
-@app.command()
-def budgets(as_json: AsJson = False) -> None:
-    """Show what is spent of today's budgets."""
-    from glassloop.cli import output
-    from glassloop.cli.client import Api
-
-    response = Api().get("budgets")
-    if as_json:
-        output.print_json(response.content)
-    elif standings := response.json():
-        output.print_budgets(standings)
-    else:
-        print("No agent has drawn on a daily budget today.", file=sys.stderr)
 
 
 @app.command()

@@ -38,6 +38,8 @@ class Outcome:
             yield f"The tools are {self.tools}, not {expected.tools}."
         if expected.max_cost is not None and self.cost > expected.max_cost:
             yield f"The cost is {display.dollars(self.cost)}, over {display.dollars(expected.max_cost)}."
+        if expected.exit_code not in (None, self.exit_code):
+            yield f"The command exited with {self.exit_code}, not {expected.exit_code}."
         yield from (f"The answer lacks {text!r}." for text in expected.answer_contains if text not in self.answer)
         yield from (f"The answer holds {text!r}." for text in expected.answer_lacks if text in self.answer)
 
@@ -67,7 +69,11 @@ def replay(
             f"Call {unmade[0] + 1} was never made: the command made {made}, and exited with {exit_code}."
         )
     if ran := sorted(set(notes["tool"]) - set(notes["replayed tool"])):
-        notes["warning"].append(f"These tools have no recorded result to give, so they really ran: {', '.join(ran)}.")
+        notes["warning"].append(
+            f"These tools have no recorded result, so they really ran if the agent got so far: {', '.join(ran)}."
+        )
+    if exit_code and not notes["difference"]:
+        notes["warning"].append(f"The command exited with {exit_code}.")
     return Outcome(
         difference=next(iter(notes["difference"]), ""),
         findings=sorted(notes["finding"]),

@@ -32,7 +32,7 @@ class Manifest(Struct, kw_only=True):
 
 def write_bundle(
     file: IO[bytes], kind: Literal["backup", "archive"], schema: int, parts: Iterable[tuple[str, Iterable[bytes]]]
-) -> Manifest:
+) -> None:
     manifest = Manifest(kind=kind, schema=schema, created=datetime.now(UTC), lines={})
     with ZipFile(file, "w", ZIP_DEFLATED, compresslevel=1 if kind == "backup" else 6) as bundle:
         for name, chunks in parts:
@@ -43,7 +43,6 @@ def write_bundle(
                     manifest.lines[name] += chunk.count(b"\n")
         bundle.writestr(_MANIFEST, msgspec.json.encode(manifest))
     file.flush()
-    return manifest
 
 
 @contextmanager

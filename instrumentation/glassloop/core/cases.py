@@ -49,6 +49,8 @@ class RecordedTool(_Part, kw_only=True):
     arguments: Any
     result: Any = None
     error: RecordedError | None = None
+    # The model calls that it made itself, counted from 1.
+    calls: list[int] = []
 
 
 class Expectations(_Part, kw_only=True):
@@ -56,6 +58,7 @@ class Expectations(_Part, kw_only=True):
     findings: list[str] | None = None
     tools: list[str] | None = None
     max_cost: float | None = None
+    exit_code: int | None = None
     answer_contains: list[str] = []
     answer_lacks: list[str] = []
 

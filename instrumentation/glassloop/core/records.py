@@ -4,6 +4,7 @@ Content in a record has been redacted already. Span records hold none: they poin
 conversation's book by message number.
 """
 
+import re
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -16,6 +17,7 @@ from glassloop.core.prices import Bill
 
 # Stands on both sides of a blob's number in a message's body.
 BLOB_MARK = "\x01"
+BLOB = re.compile(f"{BLOB_MARK}(\\d+){BLOB_MARK}")
 # Content that is no piece of a request, such as a reply or a blob, is numbered from here.
 FIRST_ASIDE = 100_000_000
 

@@ -2,22 +2,24 @@
 
 from collections.abc import Iterable
 
-from glassloop.core.jsonio import Object, obj, objects, string
+from glassloop.core.jsonio import Object, as_text, obj, objects, string
 from glassloop.core.messages import Message, Opaque, Refusal, Text, ToolDefinition, ToolResult
 
 # What SDKs and hosts add to these is not a part of the format.
-_KEYS = ("role", "content", "name", "tool_calls", "tool_call_id", "function_call", "weight")
+_KEYS = ("role", "content", "refusal", "name", "tool_calls", "tool_call_id", "function_call", "weight")
 
 
 def plain_message(message: Object) -> Object:
     """One that is in this format already."""
     kept = {key: value for key, value in message.items() if key in _KEYS and (value is not None or key == "content")}
+    if isinstance(kept.get("content"), dict):
+        kept["content"] = as_text(kept["content"])
     calls = objects(kept.pop("tool_calls", None))
     return kept | ({"tool_calls": [_plain_call(call) for call in calls]} if calls else {})
 
 
 def _plain_call(call: Object) -> Object:
-    function = {key: value for key, value in obj(call.get("function")).items() if key in ("name", "arguments")}
+    function = {key: as_text(value) for key, value in obj(call.get("function")).items() if key in ("name", "arguments")}
     return {key: value for key, value in call.items() if key in ("id", "type", "custom")} | (
         {"function": function} if function else {}
     )

@@ -1,6 +1,5 @@
 """Which conversations' bodies are kept, and in light mode which are sent at all. The pipeline holds the lock."""
 
-import re
 from collections import OrderedDict, deque
 from dataclasses import dataclass, field
 
@@ -10,7 +9,7 @@ from xxhash import xxh3_64_intdigest
 from glassloop.core.keeping_settings import SamplingSettings
 from glassloop.core.ranges import from_ranges
 from glassloop.core.records import (
-    BLOB_MARK,
+    BLOB,
     FIRST_ASIDE,
     CallRecord,
     CrashRecord,
@@ -28,7 +27,6 @@ from glassloop.core.records import (
 _STEPS_BACK = 20
 _HELD_BYTES = 32_000_000
 _RECORD_BYTES = 600
-_BLOB = re.compile(f"{BLOB_MARK}(\\d+){BLOB_MARK}")
 
 
 @dataclass(slots=True)
@@ -46,10 +44,18 @@ class Sampler:
         self._sink = sink
         self._held: OrderedDict[str, _Held] = OrderedDict()
         self._size = 0
+        self._evicted_anomalies: deque[str] = deque(maxlen=2000)
         self.apply(settings)
 
     def apply(self, settings: SamplingSettings) -> None:
+        """The next calls of a conversation that is now sent in full point to messages that are held."""
         self._settings, self._share = settings, settings.full_share
+        for conversation, held in self._held.items():
+            if not settings.light or self._is_in_share(conversation):
+                self._send_last_steps(held)
+
+    def _is_in_share(self, conversation: str) -> bool:
+        return xxh3_64_intdigest(conversation.encode(errors="replace")) < self._share * 2**64
 
     def take(self, record: Record) -> bool:
         if self._share == 1 or isinstance(record, LossRecord | CrashRecord):
@@ -59,7 +65,7 @@ class Sampler:
                 self._send_last_steps(held)
             return self._sink(record)
         conversation = record.run.conversation_id
-        if xxh3_64_intdigest(conversation.encode(errors="replace")) < self._share * 2**64:
+        if self._is_in_share(conversation):
             return self._sink(record)
         if isinstance(record, RunState):
             record = replace(record, is_sampled_out=True)
@@ -67,9 +73,13 @@ class Sampler:
 
     def _held_for(self, conversation: str) -> _Held:
         while self._size > _HELD_BYTES:
-            self._size -= self._held.popitem(last=False)[1].size
+            name, oldest = self._held.popitem(last=False)
+            self._size -= oldest.size
+            if oldest.had_anomaly:
+                self._evicted_anomalies.append(name)
         if conversation not in self._held:
-            self._grow(self._held.setdefault(conversation, _Held()), _RECORD_BYTES * _STEPS_BACK)
+            self._held[conversation] = _Held(had_anomaly=conversation in self._evicted_anomalies)
+            self._grow(self._held[conversation], _RECORD_BYTES * _STEPS_BACK)
         self._held.move_to_end(conversation)
         return self._held[conversation]
 
@@ -109,7 +119,7 @@ class Sampler:
         if message := held.messages.pop((book_id, number), None):
             self._grow(held, -_RECORD_BYTES - len(message.body))
             self._sink(message)
-            for blob in _BLOB.findall(message.body):
+            for blob in BLOB.findall(message.body):
                 self._send(held, book_id, int(blob))
 
 

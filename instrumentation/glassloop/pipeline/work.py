@@ -117,6 +117,9 @@ class Work:
             return Ending(interrupted=True)
         if not isinstance(error, Exception | SystemExit):
             return Ending("cancelled")
+        if self.scope.inner_failure and not self._is_inner_layer:
+            # The framework has wrapped what the function raised.
+            return Ending("error", self.scope.inner_failure)
         message = ""
         with contained("reading an exception"):
             message = str(error)

@@ -10,6 +10,7 @@ from glassloop.core import jsonio, volatile
 from glassloop.core.calls import Request
 from glassloop.core.cases import Case, RecordedCall, RecordedError, RecordedTool, read_case
 from glassloop.core.control_settings import ControlSettings
+from glassloop.core.messages import ToolCall
 from glassloop.core.policy_settings import BudgetSettings, GuardSettings
 from glassloop.core.records import CallRecord, FindingRecord, Record
 from glassloop.core.settings import FleetSettings, Settings
@@ -95,9 +96,7 @@ class Replay:
             self._note("warning", "Vectors are not recorded, so each embedding got the same stand-in.")
             body = jsonio.dumps(openai_embeddings.with_stand_in_vectors(call.reply))
             return Answer(200, {"content-type": "application/json"}, body)
-        for asked in (
-            asked for choice in DIALECTS[call.dialect].read_reply(call.reply).choices for asked in choice.tool_calls
-        ):
+        for asked in _tool_calls(call):
             arguments = jsonio.loads_or_text(asked.arguments)
             if asked.name not in guarded_tools and any(rule.covers(asked.name, arguments) for rule in self._gates):
                 return self._differs(
@@ -115,12 +114,21 @@ class Replay:
                 jsonio.canonical(value), (r for r in self._case.ignore if not r.startswith("field:"))
             )
 
+        self._note("replayed tool", name)
         for index, tool in enumerate(self._case.tools):
             if tool.name == name and is_same(text(tool.arguments), text(arguments)) and self._claim(f"tool-{index}"):
-                self._note("replayed tool", name)
+                self._pass_over(tool.calls)
                 return tool
         self._differs(f"The tool {name} is called with {jsonio.canonical(arguments)[:300]}, which was not recorded.")
         return None
+
+    def _pass_over(self, numbers: list[int]) -> None:
+        """A tool that does not run makes none of its own model calls."""
+        for index, call in enumerate(self._case.calls):
+            if index + 1 in numbers and self._claim(f"call-{index}"):
+                for asked in _tool_calls(call):
+                    self._note("tool", asked.name)
+                    self._note("replayed tool", asked.name)
 
     def observe(self, event: Event) -> None:
         if isinstance(event, Replied):
@@ -136,6 +144,11 @@ class Replay:
         elif isinstance(record, CallRecord) and record.bill and record.bill.cost:
             self._note("cost", record.bill.cost.total)
         return True
+
+
+def _tool_calls(call: RecordedCall) -> list[ToolCall]:
+    choices = DIALECTS[call.dialect].read_reply(call.reply).choices if call.reply else ()
+    return [asked for choice in choices for asked in choice.tool_calls]
 
 
 def _failure(error: RecordedError) -> Answer:

@@ -1,10 +1,14 @@
-"""The server's own sections of the settings file. It remembers them, since a command may start it from anywhere."""
+"""The server's own sections of the settings. It remembers them, since a command may start it from anywhere."""
 
 import logging
+import threading
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
+from glassloop.core import jsonio
+from glassloop.core.keeping_settings import RetentionSettings
 from glassloop.core.settings import (
     FOR_SERVER,
     Settings,
@@ -14,7 +18,7 @@ from glassloop.core.settings import (
     settings_path,
 )
 from glassloop_server.control import audit
-from glassloop_server.control.database import Database
+from glassloop_server.control.database import Database, Refused
 
 log = logging.getLogger("glassloop.server")
 
@@ -23,42 +27,54 @@ class OwnSettings:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._started_with = settings_path() or Path("glassloop.toml").absolute()
+        self._refreshing = threading.Lock()
         self._complaint = ""
-        self.reload()
-
-    def reload(self) -> None:
-        with self._database.transaction() as sql:
-            row = sql.execute("SELECT path, sections FROM server_settings ORDER BY number DESC").fetchone()
-        self._path = Path(row["path"]) if row else None
-        self._sections: str = row["sections"] if row else "{}"
-        self.now = msgspec.json.decode(self._sections, type=Settings, strict=False)
+        self.now = Settings()
         self.refresh()
 
+    def retention(self) -> RetentionSettings:
+        """A file that cannot be read may have asked for things to be kept longer."""
+        self.refresh()
+        if self._complaint:
+            raise Refused("The server's settings file has an error, so nothing expires; see the server's log.")
+        return self.now.retention
+
     def refresh(self) -> None:
-        """Another file than the last takes over only if it has one of these sections."""
-        try:
-            self._read()
-            self.is_in_doubt, self._complaint = False, ""
-        except SettingsError as error:
-            if str(error) != self._complaint:
-                log.error("%s; the last good settings stay in force, and nothing expires", error)
-            self.is_in_doubt, self._complaint = True, str(error)
-
-    def _read(self) -> None:
-        for path in filter(None, (self._started_with, self._path)):
-            # An editor empties a file before it writes it.
-            if path.exists() and (text := read_settings_file(path)):
-                document = parse_settings(text, str(path))
-                if path == self._path or document.keys() & FOR_SERVER:
-                    self._adopt(path, {name: document[name] for name in (*FOR_SERVER, "prices") if name in document})
-                    return
-
-    def _adopt(self, path: Path, sections: dict[str, object]) -> None:
-        encoded = msgspec.json.encode(sections).decode()
-        if (path, encoded) != (self._path, self._sections):
+        with self._refreshing:
             with self._database.transaction() as sql:
-                sql.execute("INSERT INTO server_settings (path, sections) VALUES (?, ?)", (str(path), encoded))
-                audit.append(
-                    sql, audit.SERVER, "set server settings", before=msgspec.json.decode(self._sections), after=sections
-                )
-            self._path, self._sections, self.now = path, encoded, msgspec.convert(sections, Settings, strict=False)
+                known = {
+                    row["name"]: (Path(row["path"]), jsonio.loads(row["value"]))
+                    for row in sql.execute("SELECT * FROM server_settings")
+                }
+            try:
+                for name in FOR_SERVER:
+                    self._follow(name, known)
+                self._complaint = ""
+            except SettingsError as error:
+                if str(error) != self._complaint:
+                    log.error("%s; the last good settings stay in force, and nothing expires", error)
+                self._complaint = str(error)
+            sections = {name: section for _, value in known.values() for name, section in value.items()}
+            self.now = msgspec.convert(sections, Settings, strict=False)
+
+    def _follow(self, name: str, known: dict[str, tuple[Path, Any]]) -> None:
+        """Another file takes a section over only by having it."""
+        last_path, last = known.get(name, (None, {}))
+        for path in filter(None, (self._started_with, last_path)):
+            # An editor empties a file before it writes it.
+            if not (path.exists() and (text := read_settings_file(path))):
+                continue
+            document = parse_settings(text, str(path))
+            if name in document or path == last_path:
+                value = {key: document[key] for key in (name, *["prices"] * (name == "judge")) if key in document}
+                if (path, value) != (last_path, last):
+                    self._adopt(name, path, last, value)
+                known[name] = path, value
+                return
+
+    def _adopt(self, name: str, path: Path, before: Any, after: Any) -> None:
+        with self._database.transaction() as sql:
+            sql.execute(
+                "INSERT OR REPLACE INTO server_settings VALUES (?, ?, ?)", (name, str(path), jsonio.as_text(after))
+            )
+            audit.append(sql, audit.SERVER, "set server settings", subject=name, before=before, after=after)

@@ -43,9 +43,14 @@ def build_case(reader: Reader, run: Run, scope: Scope) -> Case:
             findings=sorted({finding.kind for finding in findings}),
             tools=[call.name for reply in replies for call in Message("", parts_of(reply)).tool_calls],
             max_cost=math.ceil(sum(call.cost for call in calls) * 1.2e4) / 1e4 or None,
+            exit_code=0 if runs[-1].status == "completed" else None,
         ),
         calls=_as_changes([_call(call, spans, content) for call in calls]),
-        tools=[_tool(span, content) for span in spans if span.type == "tool" and names.INFERRED not in span.attributes],
+        tools=[
+            _tool(span, content, _calls_inside(span, calls, spans))
+            for span in spans
+            if span.type == "tool" and names.INFERRED not in span.attributes
+        ],
         stop=RecordedError(type=runs[-1].error_type, message="glassloop stopped this run.")
         if runs[-1].status == "stopped"
         else None,
@@ -110,9 +115,20 @@ def _as_changes(calls: list[RecordedCall]) -> list[RecordedCall]:
     return calls
 
 
-def _tool(span: Span, content: Content) -> RecordedTool:
+def _calls_inside(tool: Span, calls: list[Span], spans: list[Span]) -> list[int]:
+    """A span starts after its parent."""
+    inside = {tool.span_id}
+    for span in sorted(
+        (span for span in spans if span.start >= tool.start), key=lambda span: (span.start, span.type == "model")
+    ):
+        if span.parent_span_id in inside:
+            inside.add(span.span_id)
+    return [number for number, call in enumerate(calls, 1) if call.span_id in inside]
+
+
+def _tool(span: Span, content: Content, calls: list[int]) -> RecordedTool:
     arguments = content.text(span, names.TOOL_ARGUMENTS) or content.asked_arguments(span) or "{}"
-    tool = RecordedTool(name=span.tool, arguments=jsonio.loads_or_text(arguments))
+    tool = RecordedTool(name=span.tool, arguments=jsonio.loads_or_text(arguments), calls=calls)
     if names.ERROR_MESSAGE in span.attributes or (
         span.error_type and not content.text(span, names.TOOL_RETURNED, names.TOOL_RESULT)
     ):

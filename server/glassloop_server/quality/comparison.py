@@ -67,8 +67,6 @@ class Distribution(Struct):
 class Comparison(Struct):
     a: str
     b: str
-    runs_a: int
-    runs_b: int
     has_enough: bool
     summary: str
     prompt_diff: list[str]
@@ -90,9 +88,7 @@ def compare(reader: Reader, a: str, b: str, wanted: RunFilter) -> Comparison:
     )
     diff = difflib.unified_diff(_setup(reader, spans[0]), _setup(reader, spans[1]), a, b, lineterm="")
     counts = [_choices(reader, runs, own) for runs, own in zip(sides, spans, strict=True)]
-    return Comparison(
-        a, b, len(sides[0]), len(sides[1]), has_enough, summary, list(diff), measures(*sides), _distributions(*counts)
-    )
+    return Comparison(a, b, has_enough, summary, list(diff), measures(*sides), _distributions(*counts))
 
 
 def measures(a: list[Outcome], b: list[Outcome]) -> list[Measure]:
@@ -130,7 +126,7 @@ def _setup(reader: Reader, spans: list[Span]) -> list[str]:
     firsts = list({span.run_id: span for span in reversed(spans) if span.is_turn}.values())
     call = max(firsts, key=lambda span: span.start, default=None)
     context = Content(reader, [call], with_contexts=True).context(call) if call else []
-    parts = (part for message in context if message.role in ("system", "tools") for part in parts_of(message))
+    parts = (part for role in ("system", "tools") for item in context if item.role == role for part in parts_of(item))
     lines = (line for part in parts for line in (part_label(part), *part_text(part).splitlines()) if line)
     return [f"model {call.model}", *lines] if call else []
 

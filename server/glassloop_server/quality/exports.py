@@ -56,8 +56,11 @@ def _chats(
         if (chat := chat_of(reader, spans, content, call)) is None:
             yield None
             return
+        if not chat["messages"] or chat["messages"][-1].get("role") != "assistant":
+            yield None
+            continue
         chat["messages"] += rest.pop() if rest else []
-        marks = [0]
+        marks = [xxh3_64_intdigest(jsonio.dumps([chat.get("tools"), chat.get("functions")]))]
         for message in chat["messages"]:
             marks.append(xxh3_64_intdigest(_essence(message), marks[-1]))
         if marks[-1] not in seen:
@@ -69,7 +72,9 @@ def _essence(message: Object) -> bytes:
     """Two runs that say the same differ in their calls' ids."""
     calls = [jsonio.obj(call.get("function")) for call in jsonio.objects(message.get("tool_calls"))]
     said = [(call.get("name"), jsonio.loads_or_text(jsonio.as_text(call.get("arguments")))) for call in calls]
-    return jsonio.canonical([message.get("role"), message.get("content") or "", said]).encode(errors="replace")
+    return jsonio.canonical(
+        [said, *(message.get(key) or "" for key in ("role", "name", "content", "refusal", "function_call"))]
+    ).encode(errors="replace")
 
 
 def _rows(reader: Reader, runs: list[Run], spans: dict[str, list[Span]], content: Content) -> Iterator[Object]:

@@ -1,19 +1,17 @@
 """Stored messages in a form that can be shown."""
 
 import json
-import re
 from collections import defaultdict
 from itertools import islice
 
 from glassloop.core import jsonio, names
 from glassloop.core.messages import Message, Opaque, Part, Text, ToolCall, ToolDefinition, ToolResult
 from glassloop.core.ranges import from_ranges
-from glassloop.core.records import BLOB_MARK
+from glassloop.core.records import BLOB
 from glassloop.dialects import DIALECTS
 from glassloop_server.store.models import Span, StoredMessage
 from glassloop_server.store.reader import Reader
 
-_BLOB = re.compile(f"{BLOB_MARK}(\\d+){BLOB_MARK}")
 _LONGEST_CONTEXT = 100_000
 _LONGEST_INLINE_JSON = 70
 _POINTERS = (
@@ -81,7 +79,7 @@ class Content:
 
     def note(self, span: Span) -> jsonio.Object:
         stored = self.pointed_to(span, names.CONTENT)
-        value = jsonio.loads_or_text(_BLOB.sub(r"[blob \1]", stored.body)) if stored and stored.kind else {}
+        value = jsonio.loads_or_text(BLOB.sub(r"[blob \1]", stored.body)) if stored and stored.kind else {}
         return value if isinstance(value, dict) else {"value": value}
 
 
@@ -107,7 +105,7 @@ def result_text(stored: StoredMessage, tool: Span) -> str:
 def parts_of(stored: StoredMessage) -> tuple[Part, ...]:
     """A blob that was not fetched shows as a note. A text cut into blobs shows as its summary."""
     try:
-        value = jsonio.loads(_BLOB.sub(r"[blob \1]", stored.body))
+        value = jsonio.loads(BLOB.sub(r"[blob \1]", stored.body))
     except ValueError:
         return (Text(f"{stored.summary}… (too long to show here; the call's context has all of it)"),)
     dialect = DIALECTS.get(stored.dialect)

@@ -39,7 +39,7 @@ class Bulk:
         self._client = client
 
     def values(self, sql: str, **parameters: Any) -> list[Any]:
-        return [row[0] for row in self._client.query(sql, parameters).result_rows]
+        return [row[0] for row in self.rows(sql, **parameters)]
 
     def rows(self, sql: str, **parameters: Any) -> list[Any]:
         return list(self._client.query(sql, parameters).result_rows)
@@ -80,10 +80,9 @@ class Bulk:
             )
             block.clear()
 
-    def choose(self, job: str, query: str, **parameters: Any) -> int:
-        """Adds the query's one column to `chosen(job)`, and returns how many that has."""
+    def choose(self, job: str, query: str, **parameters: Any) -> None:
+        """Adds the query's one column to `chosen(job)`."""
         self.run(f"INSERT INTO chosen SELECT DISTINCT '{job}', * FROM ({query})", **parameters)
-        return self.count("chosen", f"job = '{job}'")
 
     def choose_these(self, job: str, ids: Iterable[str]) -> None:
         self.load("chosen", (jsonio.dumps({"job": job, "id": item}) + b"\n" for item in ids))

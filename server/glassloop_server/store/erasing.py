@@ -50,6 +50,10 @@ def delete_feedback_by(bulk: Bulk, user: str) -> int:
 
 def erased_runs(bulk: Bulk) -> list[str]:
     """Those that are still stored. What names them only by run or by trace is marked too."""
+    bulk.run(
+        "INSERT INTO erased SELECT DISTINCT sipHash64(conversation_id), now64(9), false FROM run_states"
+        " JOIN erased ON sipHash64('user:' || user) = hash WHERE start < time AND conversation_id != ''"
+    )
     runs = f"FROM run_states WHERE {_ERASED_ROWS['run_states']}"
     bulk.run(
         f"INSERT INTO erased SELECT DISTINCT sipHash64(arrayJoin([id, trace_id]) AS name), now64(9), false"

@@ -35,7 +35,7 @@ def choose_old_books(bulk: Bulk, before: int) -> None:
     bulk.choose("old books", f"SELECT book_id FROM ({old}) WHERE book_id NOT IN {_PINNED_BOOKS}", before=before)
 
 
-def choose_old_runs(bulk: Bulk, before: int) -> int:
+def choose_old_runs(bulk: Bulk, before: int) -> None:
     """With those of which only spans or scores have ever arrived."""
     records = (
         "SELECT id, stored_at FROM run_states UNION ALL SELECT run_id, stored_at FROM spans WHERE run_id != ''"
@@ -43,15 +43,16 @@ def choose_old_runs(bulk: Bulk, before: int) -> int:
         " WHERE run_id NOT IN (SELECT id FROM run_states)"
     )
     old = f"SELECT id FROM ({records}) WHERE id NOT IN {chosen('pinned')} GROUP BY id HAVING max(stored_at) < {_BEFORE}"
-    return bulk.choose("old runs", old, before=before)
+    bulk.choose("old runs", old, before=before)
 
 
-def runs_about_to_lose_data(bulk: Bulk) -> list[tuple[str, str, str]]:
-    """Each one's id, conversation and user, by conversation."""
+def runs_about_to_lose_data(bulk: Bulk) -> list[tuple[str, ...]]:
+    """Each one's id, conversation, user, trace, and a mark of how it stands. By conversation."""
     of_old_books = f"SELECT run_id FROM spans WHERE book_id IN {chosen('old books')}"
     return bulk.rows(
-        f"SELECT id, conversation_id, user FROM runs WHERE id IN {chosen('old runs')} OR id IN ({of_old_books})"
-        " ORDER BY conversation_id"
+        "SELECT id, conversation_id, user, trace_id, toString((reported_at, scored_at)) FROM runs"
+        " LEFT JOIN (SELECT run_id, max(time) AS scored_at FROM evaluations GROUP BY run_id) AS scores ON id = run_id"
+        f" WHERE id IN {chosen('old runs')} OR id IN ({of_old_books}) ORDER BY conversation_id"
     )
 
 

@@ -9,12 +9,13 @@ from tempfile import TemporaryFile
 from zipfile import ZipFile
 
 from glassloop.core import jsonio
-from glassloop.core.bundles import Manifest, lines_in, open_bundle, write_bundle
+from glassloop.core.bundles import BundleError, Manifest, lines_in, open_bundle, write_bundle
 from glassloop.core.ids import new_id
 from glassloop_server.control.database import Database
 from glassloop_server.reading.lookup import NotFound
 from glassloop_server.store import expiry
 from glassloop_server.store.bulk import Bulk
+from glassloop_server.store.engine import StoreError
 from glassloop_server.upkeep import shelves
 from glassloop_server.upkeep.backups import load_tables
 
@@ -28,12 +29,11 @@ class Archive:
         self._database = database
         self._scratch = scratch
 
-    def add(self, bulk: Bulk, place: str, runs: list[tuple[str, str, str]]) -> int:
+    def add(self, bulk: Bulk, place: str, runs: list[tuple[str, ...]]) -> int:
         """A run counts as archived once its file has been read back."""
         with self._database.transaction() as sql:
-            new = [
-                run for run in runs if not sql.execute("SELECT 1 FROM archived WHERE run_id = ?", run[:1]).fetchone()
-            ]
+            query = "SELECT 1 FROM archived WHERE run_id = ? AND state = ?"
+            new = [run for run in runs if not sql.execute(query, (run[0], run[-1])).fetchone()]
         for start in range(0, len(new), _RUNS_IN_FILE):
             batch, name = new[start : start + _RUNS_IN_FILE], f"runs-{datetime.now(UTC):%Y%m%d}-{new_id(4)}.zip"
             expiry.choose_batch(bulk, [run[0] for run in batch])
@@ -42,7 +42,9 @@ class Archive:
                 write_bundle(file, "archive", bulk.schema(), parts)
                 shelves.put(place, name, file)
             with self._opened(place, name), self._database.transaction() as sql:
-                sql.executemany("INSERT INTO archived VALUES (?, ?, ?, ?, ?)", [(*run, place, name) for run in batch])
+                sql.executemany(
+                    "INSERT INTO archived VALUES (?, ?, ?, ?, ?, ?, ?)", [(*run, place, name) for run in batch]
+                )
         return len(new)
 
     @contextmanager
@@ -74,20 +76,28 @@ class Archive:
         for place, name in {(run["place"], run["file"]) for run in runs}:
             with self._opened(place, name) as (bundle, manifest):
                 load_tables(bulk, bundle, manifest, _belongs_to(bundle, runs))
-        return len(runs)
+        return len({run["run_id"] for run in runs})
 
-    def remove(self, runs: list[Row]) -> int:
-        """Writes their files anew without them, and returns how many files that was."""
-        files = {(run["place"], run["file"]) for run in runs}
+    def remove(self, runs: list[Row]) -> tuple[int, list[str]]:
+        """Writes their files anew without them. Returns how many files that was, and why any other could not be."""
+        files, failures = {(run["place"], run["file"]) for run in runs}, []
         for place, name in files:
-            with self._opened(place, name) as (bundle, manifest), TemporaryFile(dir=self._scratch) as file:
-                is_theirs = _belongs_to(bundle, runs)
-                parts = ((part, _without(lines_in(bundle, part), is_theirs)) for part in manifest.lines)
-                write_bundle(file, "archive", manifest.schema, parts)
-                shelves.put(place, name, file)
+            try:
+                self._rewrite(place, name, runs)
+            except (StoreError, BundleError) as error:
+                failures.append(f"{name}: {error}")
+        return len(files) - len(failures), failures
+
+    def _rewrite(self, place: str, name: str, runs: list[Row]) -> None:
+        with self._opened(place, name) as (bundle, manifest), TemporaryFile(dir=self._scratch) as file:
+            is_theirs = _belongs_to(bundle, runs)
+            parts = ((part, _without(lines_in(bundle, part), is_theirs)) for part in manifest.lines)
+            write_bundle(file, "archive", manifest.schema, parts)
+            shelves.put(place, name, file)
         with self._database.transaction() as sql:
-            sql.executemany("DELETE FROM archived WHERE run_id = ?", [(run["run_id"],) for run in runs])
-        return len(files)
+            sql.executemany(
+                "DELETE FROM archived WHERE run_id = ? AND file = ?", [(run["run_id"], name) for run in runs]
+            )
 
 
 def _belongs_to(bundle: ZipFile, runs: list[Row]) -> Test:

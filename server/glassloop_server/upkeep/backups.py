@@ -15,7 +15,7 @@ from glassloop_server.store.bulk import TABLES, Bulk
 from glassloop_server.store.engine import StoreError
 
 
-def write_backup(bulk: Bulk, database: Database, file: IO[bytes], scratch: Path) -> Manifest:
+def write_backup(bulk: Bulk, database: Database, file: IO[bytes], scratch: Path) -> None:
     """The control state comes first, so that each run that it has sealed is in the copy."""
     with TemporaryDirectory(dir=scratch) as directory:
         database.copy_to(copy := Path(directory, CONTROL_FILE))
@@ -24,7 +24,7 @@ def write_backup(bulk: Bulk, database: Database, file: IO[bytes], scratch: Path)
                 (CONTROL_FILE, iter(lambda: control.read(1 << 20), b"")),
                 *((f"{t}.jsonl", bulk.dump(t)) for t in TABLES),
             ]
-            return write_bundle(file, "backup", bulk.schema(), parts)
+            write_bundle(file, "backup", bulk.schema(), parts)
 
 
 def restore(bulk: Bulk, database: Database, file: IO[bytes], scratch: Path, *, data_only: bool) -> Manifest:
@@ -44,7 +44,7 @@ def restore(bulk: Bulk, database: Database, file: IO[bytes], scratch: Path, *, d
                     " Restore into an empty GLASSLOOP_HOME, or pass --data-only."
                 )
             load_tables(bulk, bundle, manifest)
-            _keep_tokens(database, theirs)
+            _carry_over(database, theirs)
             database.replace_with(theirs)
     return manifest
 
@@ -57,7 +57,13 @@ def load_tables(
         raise BundleError(f"it was written by a newer glassloop (migration {manifest.schema}); upgrade to open it")
     for table in reversed(TABLES):
         if (name := f"{table}.jsonl") in manifest.lines:
-            bulk.load(table, _renewed(lines_in(bundle, name), reopens) if reopens else lines_in(bundle, name))
+            lines = _renewed(lines_in(bundle, name), reopens) if reopens else lines_in(bundle, name)
+            bulk.load(table, map(_ranked, lines) if table == "messages" else lines)
+
+
+def _ranked(line: bytes) -> bytes:
+    """The larger size wins, so a message without its body must not keep its own."""
+    return line if b'"gone":""' in line else jsonio.dumps(jsonio.loads(line) | {"size": 0}) + b"\n"
 
 
 def _renewed(lines: Iterator[bytes], is_wanted: Callable[[jsonio.Object], bool]) -> Iterator[bytes]:
@@ -66,11 +72,13 @@ def _renewed(lines: Iterator[bytes], is_wanted: Callable[[jsonio.Object], bool])
         yield jsonio.dumps(row) + b"\n"
 
 
-def _keep_tokens(ours: Database, theirs: Database) -> None:
-    """Whoever restores stays signed in, and a token that was revoked since stays so."""
+def _carry_over(ours: Database, theirs: Database) -> None:
+    """Whoever restores stays signed in, a token that was revoked since stays so, and no archive file is forgotten."""
     with ours.transaction() as sql:
         tokens = [tuple(row) for row in sql.execute("SELECT * FROM tokens")]
+        archived = [tuple(row) for row in sql.execute("SELECT * FROM archived")]
     with theirs.transaction() as sql:
+        sql.executemany("INSERT OR IGNORE INTO archived VALUES (?, ?, ?, ?, ?, ?, ?)", archived)
         names = [(created, name) for _, name, _, created, revoked in tokens if not revoked]
         sql.executemany("UPDATE tokens SET revoked = ? WHERE name = ? AND revoked IS NULL", names)
         sql.executemany("INSERT OR REPLACE INTO tokens VALUES (?, ?, ?, ?, ?)", tokens)

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
@@ -11,11 +11,11 @@ from msgspec import Struct
 
 from glassloop.core import display
 from glassloop.core.bundles import Manifest
-from glassloop.core.keeping_settings import RetentionSettings
 from glassloop.export.spool import spool_root
 from glassloop_server.control import audit, pins
 from glassloop_server.control.database import Database, Refused
 from glassloop_server.control.forgetting import forget_runs, forget_user, supervised_runs, times_of_backups
+from glassloop_server.control.own_settings import OwnSettings
 from glassloop_server.store import erasing, expiry
 from glassloop_server.store.bulk import Bulk, bulk_access
 from glassloop_server.upkeep import backups
@@ -38,7 +38,8 @@ class Erasure(Struct):
 
 
 class Keeper:
-    def __init__(self, home: Path, database: Database) -> None:
+    def __init__(self, home: Path, database: Database, settings: OwnSettings) -> None:
+        self._settings = settings
         self._home = home
         self._database = database
         self._archive = Archive(database, home)
@@ -60,9 +61,11 @@ class Keeper:
         """A clock that jumps ahead while we run is not believed. Rows are stamped to the second."""
         return max(0, int(min(time.time(), self._wall_at_start + time.monotonic()) - seconds))
 
-    def prune(self, settings: RetentionSettings) -> Pruning:
+    def prune(self) -> Pruning:
         done = Pruning()
         with self._job() as bulk:
+            # Read only now: the job before may have been a restore.
+            settings = self._settings.retention()
             bulk.choose_these("pinned", pins.pinned(self._database))
             bulk.choose_these("supervised", supervised_runs(self._database))
             done.sampled_bodies = expiry.drop_unsampled_bodies(bulk, self._ago(settings.grace_hours * 3600))
@@ -80,8 +83,8 @@ class Keeper:
                 bulk.clear_replaced_parts()
         return done
 
-    def move_to_archive(self, actor: str, settings: RetentionSettings, days: float) -> Pruning:
-        if not settings.archive:
+    def move_to_archive(self, actor: str, days: float) -> Pruning:
+        if not (settings := self._settings.retention()).archive:
             raise Refused("The server has no archive; set `archive` under [retention].")
         with self._job() as bulk:
             bulk.choose_these("pinned", pins.pinned(self._database))
@@ -115,10 +118,15 @@ class Keeper:
             conversations = erasing.conversations_of(bulk, users=users, conversations=named)
             archived = self._archive.find(users=users, conversations=[*named, *conversations])
             erasing.mark(
-                bulk, (*named, *conversations, *(run[key] for run in archived for key in ("run_id", "conversation_id")))
+                bulk,
+                (
+                    *named,
+                    *conversations,
+                    *(run[key] for run in archived for key in ("run_id", "conversation_id", "trace_id")),
+                ),
             )
-            removed = self._purge(bulk, actor, [run["run_id"] for run in archived])
-            removed["archive files rewritten"] = self._archive.remove(archived)
+            removed = self._purge(bulk, actor, {run["run_id"] for run in archived})
+            removed["archive files rewritten"], failures = self._archive.remove(archived)
             for name in users:
                 forget_user(self._database, name)
                 removed["evaluations"] += erasing.delete_feedback_by(bulk, name)
@@ -131,13 +139,16 @@ class Keeper:
         waiting = [f"ClickHouse has yet to remove {display.plural(parts, 'replaced part')} from its disk."] * bool(
             parts
         )
-        return Erasure(removed, [*waiting, *self._out_of_reach()])
+        return Erasure(
+            removed,
+            [*(f"The archive, until you erase again: {cause}" for cause in failures), *waiting, *self._out_of_reach()],
+        )
 
     def finish_erasures(self) -> None:
         with self._job() as bulk:
             self._purge(bulk, audit.SERVER, [])
 
-    def _purge(self, bulk: Bulk, actor: str, archived: list[str]) -> dict[str, int]:
+    def _purge(self, bulk: Bulk, actor: str, archived: Collection[str]) -> dict[str, int]:
         values = forget_runs(self._database, actor, {*erasing.erased_runs(bulk), *archived})
         counts = erasing.purge(bulk)
         shown = {
@@ -154,3 +165,5 @@ class Keeper:
         yield "Tempo, or any other back end that got the spans, keeps them and their ids until they expire."
         yield "Agents' spools and the Collector's queue may hold some of it. It is dropped when it arrives here."
         yield "Exports, reports, case files and old versions of S3 objects are not changed."
+        if self._settings.now.retention.archive:
+            yield "Nor are archive files that this server does not know, as after a restore into an empty home."

@@ -18,7 +18,8 @@ from glassloop_server.store.models import RunFilter, Span
 from glassloop_server.store.problems import ProblemFilter, costliest_problems
 from glassloop_server.store.rankings import Ranking, rank
 from glassloop_server.store.reader import Reader
-from glassloop_server.web.backend import CurrentReader, ReviewedReader, json_response, parse_query
+from glassloop_server.web.backend import CurrentReader, ReviewedReader
+from glassloop_server.web.bodies import json_response, parse_query
 
 router = APIRouter(prefix="/api")
 

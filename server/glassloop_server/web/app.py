@@ -27,7 +27,8 @@ from glassloop_server.web import (
     upkeep_api,
 )
 from glassloop_server.web.access import ADMINISTRATORS, AGENTS, ANY_ROLE, VIEWERS
-from glassloop_server.web.backend import Backend, json_response
+from glassloop_server.web.backend import Backend
+from glassloop_server.web.bodies import json_response
 from glassloop_server.web.guard import OwnOriginOnly
 from glassloop_server.web.templating import render
 from glassloop_server.web.turnstile import Turnstile

@@ -10,7 +10,8 @@ from glassloop_server.control import audit, pins
 from glassloop_server.control.tokens import Actor
 from glassloop_server.reading.lookup import find_run
 from glassloop_server.web.access import ADMINISTRATORS, Administrator, Reviewer
-from glassloop_server.web.backend import Backend, CurrentBackend, CurrentReader, json_body, json_response, parse_query
+from glassloop_server.web.backend import Backend, CurrentBackend, CurrentReader
+from glassloop_server.web.bodies import json_body, json_response, parse_query
 from glassloop_server.web.report import render_report
 
 router = APIRouter(prefix="/api")

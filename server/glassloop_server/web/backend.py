@@ -3,15 +3,12 @@
 import logging
 import time
 from dataclasses import dataclass, field
-from typing import Annotated, Any, TypeVar
-from urllib.parse import parse_qsl
+from typing import Annotated
 
-import msgspec
-from fastapi import Depends, HTTPException, Request, Response
+from fastapi import Depends, Request
 
 from glassloop.core.ids import new_id
-from glassloop.core.keeping_settings import RetentionSettings
-from glassloop_server.control.database import Database, Refused
+from glassloop_server.control.database import Database
 from glassloop_server.control.desk import Desk
 from glassloop_server.control.leases import Lessor
 from glassloop_server.control.own_settings import OwnSettings
@@ -26,10 +23,6 @@ from glassloop_server.store.writer import Writer
 from glassloop_server.upkeep.keeper import Keeper
 
 log = logging.getLogger("glassloop.server")
-
-Query = TypeVar("Query")
-
-_LARGEST_JSON = 1 << 20
 
 
 @dataclass
@@ -64,13 +57,6 @@ class Backend:
         except StoreError as error:
             log.error("%s", error)
 
-    def retention(self) -> RetentionSettings:
-        """A file that cannot be read may have asked for things to be kept longer."""
-        self.settings.refresh()
-        if self.settings.is_in_doubt:
-            raise Refused("The server's settings file has an error, so nothing expires; see the server's log.")
-        return self.settings.now.retention
-
 
 async def _backend(request: Request) -> Backend:
     backend: Backend = request.app.state.backend
@@ -96,52 +82,3 @@ def _reviewed_reader(backend: CurrentBackend) -> Reader:
 
 # For a command that may come straight after its agent, and must not miss the server's own findings.
 ReviewedReader = Annotated[Reader, Depends(_reviewed_reader)]
-
-
-async def read_body(request: Request, largest: int) -> bytes:
-    too_large = HTTPException(413, f"the body is larger than {largest >> 20} MiB")
-    if int(request.headers.get("content-length", 0)) > largest:
-        raise too_large
-    body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > largest:
-            raise too_large
-    return bytes(body)
-
-
-def json_body(shape: Any, largest: int = _LARGEST_JSON) -> Any:
-    """As a route's dependency. Another site's form cannot send this content type."""
-
-    async def parse(request: Request) -> Any:
-        if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
-            raise HTTPException(415, "Send application/json.")
-        try:
-            return msgspec.json.decode(await read_body(request, largest), type=shape)
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-            raise HTTPException(400, str(error)) from None
-
-    return Depends(parse)
-
-
-def form_body(shape: Any) -> Any:
-    async def parse(request: Request) -> Any:
-        text = (await read_body(request, _LARGEST_JSON)).decode(errors="replace")
-        return convert({name: value.replace("\r\n", "\n") for name, value in parse_qsl(text)}, shape)
-
-    return Depends(parse)
-
-
-def parse_query(request: Request, shape: type[Query]) -> Query:
-    return convert({name: value for name, value in request.query_params.items() if value}, shape)
-
-
-def convert(fields: dict[str, Any], shape: type[Query]) -> Query:
-    try:
-        return msgspec.convert(fields, shape, strict=False)
-    except msgspec.ValidationError as error:
-        raise HTTPException(400, str(error)) from None
-
-
-def json_response(value: Any, status: int = 200) -> Response:
-    return Response(msgspec.json.encode(value), status, media_type="application/json")

@@ -13,7 +13,8 @@ from glassloop_server.reading.tree import build_tree, walk
 from glassloop_server.store.models import RunFilter
 from glassloop_server.store.problems import ProblemFilter, costliest_problems
 from glassloop_server.store.rankings import Ranking, rank
-from glassloop_server.web.backend import CurrentBackend, CurrentReader, parse_query
+from glassloop_server.web.backend import CurrentBackend, CurrentReader
+from glassloop_server.web.bodies import parse_query
 from glassloop_server.web.panes import View, describe
 from glassloop_server.web.templating import render
 

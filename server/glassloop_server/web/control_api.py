@@ -12,7 +12,8 @@ from glassloop_server.reading.live import current_plan, live_runs
 from glassloop_server.reading.lookup import find_run
 from glassloop_server.store.models import RunFilter
 from glassloop_server.web.access import AGENTS, VIEWERS, Agent, Reviewer
-from glassloop_server.web.backend import Backend, CurrentBackend, CurrentReader, json_body, json_response
+from glassloop_server.web.backend import Backend, CurrentBackend, CurrentReader
+from glassloop_server.web.bodies import json_body, json_response
 
 router = APIRouter(prefix="/api")
 

@@ -17,7 +17,8 @@ from glassloop_server.reading.lookup import find_run
 from glassloop_server.store.models import RunFilter
 from glassloop_server.web.access import Reviewer
 from glassloop_server.web.audit_api import Why
-from glassloop_server.web.backend import CurrentBackend, CurrentReader, convert, form_body, parse_query
+from glassloop_server.web.backend import CurrentBackend, CurrentReader
+from glassloop_server.web.bodies import convert, form_body, parse_query
 from glassloop_server.web.control_api import intervene
 from glassloop_server.web.templating import render
 

@@ -9,7 +9,8 @@ from glassloop.core.leases import LeaseRequest
 from glassloop.core.settings import SettingsError
 from glassloop_server.control.fleet import fleet_settings, set_fleet_settings
 from glassloop_server.web.access import AGENTS, VIEWERS, Administrator
-from glassloop_server.web.backend import CurrentBackend, json_body, json_response
+from glassloop_server.web.backend import CurrentBackend
+from glassloop_server.web.bodies import json_body, json_response
 
 router = APIRouter(prefix="/api")
 

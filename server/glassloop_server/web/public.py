@@ -10,7 +10,8 @@ from msgspec import Struct
 from glassloop.core.version import VERSION
 from glassloop_server.control.tokens import LOGIN_SECONDS
 from glassloop_server.web.access import COOKIE
-from glassloop_server.web.backend import CurrentBackend, form_body, json_response
+from glassloop_server.web.backend import CurrentBackend
+from glassloop_server.web.bodies import form_body, json_response
 from glassloop_server.web.templating import render
 
 router = APIRouter()

@@ -19,15 +19,8 @@ from glassloop_server.store.models import RunFilter
 from glassloop_server.store.quality import scores
 from glassloop_server.store.versions import versions
 from glassloop_server.web.access import WRITERS
-from glassloop_server.web.backend import (
-    Backend,
-    CurrentBackend,
-    CurrentReader,
-    ReviewedReader,
-    json_body,
-    json_response,
-    parse_query,
-)
+from glassloop_server.web.backend import Backend, CurrentBackend, CurrentReader, ReviewedReader
+from glassloop_server.web.bodies import json_body, json_response, parse_query
 
 router = APIRouter(prefix="/api")
 for_applications = APIRouter(prefix="/api", dependencies=[WRITERS])

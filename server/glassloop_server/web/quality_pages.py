@@ -19,7 +19,8 @@ from glassloop_server.store.models import RunFilter
 from glassloop_server.store.quality import review_queue
 from glassloop_server.store.versions import versions
 from glassloop_server.web.access import Reviewer
-from glassloop_server.web.backend import CurrentBackend, CurrentReader, form_body, parse_query
+from glassloop_server.web.backend import CurrentBackend, CurrentReader
+from glassloop_server.web.bodies import form_body, parse_query
 from glassloop_server.web.quality_api import quality_of
 from glassloop_server.web.templating import render
 

@@ -11,7 +11,8 @@ from starlette.concurrency import run_in_threadpool
 from glassloop_server.ingest import decoding
 from glassloop_server.ingest.intake import store_request
 from glassloop_server.store.writer import Writer
-from glassloop_server.web.backend import CurrentBackend, read_body
+from glassloop_server.web.backend import CurrentBackend
+from glassloop_server.web.bodies import read_body
 from glassloop_server.web.turnstile import Turnstile
 
 log = logging.getLogger("glassloop.server")

@@ -11,7 +11,8 @@ from msgspec import Meta, Struct
 
 from glassloop.core.settings import home
 from glassloop_server.web.access import Administrator
-from glassloop_server.web.backend import CurrentBackend, CurrentReader, json_body, json_response
+from glassloop_server.web.backend import CurrentBackend, CurrentReader
+from glassloop_server.web.bodies import json_body, json_response
 
 router = APIRouter(prefix="/api")
 
@@ -32,14 +33,14 @@ class Subject(Struct, forbid_unknown_fields=True):
 
 @router.post("/prune")
 def prune(backend: CurrentBackend, _: CurrentReader) -> Response:
-    return json_response(backend.keeper.prune(backend.retention()))
+    return json_response(backend.keeper.prune())
 
 
 @router.post("/archive")
 def archive(
     actor: Administrator, age: Annotated[Age, json_body(Age)], backend: CurrentBackend, _: CurrentReader
 ) -> Response:
-    return json_response(backend.keeper.move_to_archive(actor.name, backend.retention(), age.days))
+    return json_response(backend.keeper.move_to_archive(actor.name, age.days))
 
 
 @router.post("/archive/{reference:path}")
@@ -78,5 +79,4 @@ async def restore(actor: Administrator, request: Request, backend: CurrentBacken
             file.write(chunk)
         manifest = await asyncio.to_thread(backend.keeper.restore, actor.name, file, data_only=data_only)
     backend.tokens.reload()
-    backend.settings.reload()
     return json_response(manifest)

@@ -1,8 +1,8 @@
--- The sections of the settings file that the server reads, as last seen, and where that was.
+-- Each section of the settings that the server reads: the file that it was last in, and as JSON what it was.
 CREATE TABLE server_settings (
-    number INTEGER PRIMARY KEY,
+    name TEXT PRIMARY KEY,
     path TEXT NOT NULL,
-    sections TEXT NOT NULL
+    value TEXT NOT NULL
 );
 
 -- A run that the judge has tried and has no score for. `retry_at` is NULL once it has given up.

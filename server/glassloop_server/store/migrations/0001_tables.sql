@@ -466,4 +466,5 @@ FROM otel_logs
 WHERE EventName NOT IN (
     'glassloop.message', 'glassloop.run', 'glassloop.finding', 'glassloop.call.pending', 'glassloop.work.pending'
 ) AND (EventName != 'gen_ai.evaluation.result' OR LogAttributes['glassloop.run.id'] = '')
-  AND sipHash64(trace_id) NOT IN (SELECT hash FROM erased);
+  AND sipHash64(trace_id) NOT IN (SELECT hash FROM erased)
+  AND sipHash64(LogAttributes['gen_ai.conversation.id']) NOT IN (SELECT hash FROM erased);

@@ -1,0 +1,60 @@
+"""What requests bring, checked and typed; and JSON in reply."""
+
+from typing import Any, TypeVar
+from urllib.parse import parse_qsl
+
+import msgspec
+from fastapi import Depends, HTTPException, Request, Response
+
+Query = TypeVar("Query")
+
+_LARGEST_JSON = 1 << 20
+
+
+async def read_body(request: Request, largest: int) -> bytes:
+    too_large = HTTPException(413, f"the body is larger than {largest >> 20} MiB")
+    if int(request.headers.get("content-length", 0)) > largest:
+        raise too_large
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > largest:
+            raise too_large
+    return bytes(body)
+
+
+def json_body(shape: Any, largest: int = _LARGEST_JSON) -> Any:
+    """As a route's dependency. Another site's form cannot send this content type."""
+
+    async def parse(request: Request) -> Any:
+        if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
+            raise HTTPException(415, "Send application/json.")
+        try:
+            return msgspec.json.decode(await read_body(request, largest), type=shape)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            raise HTTPException(400, str(error)) from None
+
+    return Depends(parse)
+
+
+def form_body(shape: Any) -> Any:
+    async def parse(request: Request) -> Any:
+        text = (await read_body(request, _LARGEST_JSON)).decode(errors="replace")
+        return convert({name: value.replace("\r\n", "\n") for name, value in parse_qsl(text)}, shape)
+
+    return Depends(parse)
+
+
+def parse_query(request: Request, shape: type[Query]) -> Query:
+    return convert({name: value for name, value in request.query_params.items() if value}, shape)
+
+
+def convert(fields: dict[str, Any], shape: type[Query]) -> Query:
+    try:
+        return msgspec.convert(fields, shape, strict=False)
+    except msgspec.ValidationError as error:
+        raise HTTPException(400, str(error)) from None
+
+
+def json_response(value: Any, status: int = 200) -> Response:
+    return Response(msgspec.json.encode(value), status, media_type="application/json")
