@@ -60,7 +60,7 @@ GUARDS = {
     ],
     "Detection and control": [
         "retries_and_polling_that_make_progress",
-        "calls_whose_arguments_are_unknown",
+        "a_text_agent_loops_only_if_its_input_repeats",
         "a_stop_names_its_limit",
         "eight_processes_overshoot",
         "an_unreachable_server_fails_open_or_closed",

@@ -27,7 +27,7 @@ def test_export_is_compressed_and_the_last_line_says_where_to_look(exporting, si
     assert line.startswith("glassloop: 1 run, 2 model calls, 1 tool call, $0.0009. ")
     assert sink.runs[0]["glassloop.run.id"] in line
     assert {headers["content-encoding"] for headers in sink.headers} == {"gzip"}
-    assert not exporting.home.exists()
+    assert [path.name for path in exporting.home.iterdir()] == ["versions"]
 
 
 @pytest.mark.parametrize("launch", ["run", "instrument()"])
@@ -47,7 +47,7 @@ def test_a_standard_endpoint_gets_spans_and_no_content_and_one_line_says_so(mach
     assert b"zqmarker" not in sink.all_bytes
     assert {span.resource["service.name"] for span in sink.spans} == {"shop"}
     assert {headers["x-team"] for headers in sink.headers} == {"blue"}
-    assert not machine.home.exists()
+    assert [path.name for path in machine.home.iterdir()] == ["versions"]
 
 
 def test_grpc_is_chosen_by_the_standard_setting_and_survives_a_fork(machine):

@@ -76,7 +76,12 @@ def test_a_missing_piece_shows_as_missing(server, watch, machine, lost):
 
     machine.environment["GLASSLOOP_SERVER"] = server.url
     done = machine.glassloop("context", run, status=1)
-    assert json.loads(done.stdout) == {"model": "gpt-4o", "messages": [user("kept")], "glassloop.missing": [2]}
+    assert json.loads(done.stdout) == {
+        "model": "gpt-4o",
+        "messages": [user("kept")],
+        "glassloop.missing": [2],
+        "glassloop.missing_because": "it was dropped, or has not arrived",
+    }
     assert "incomplete" in done.stderr
 
 

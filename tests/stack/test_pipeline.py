@@ -54,6 +54,8 @@ def test_a_run_reaches_each_back_end_and_tempo_gets_no_prompt(stack, machine, mo
     eventually(lambda: in_clickhouse(stack, service) == exactly(1) and len(spans_in_tempo(stack, service)) == 6)
     (run,) = machine.json("runs", "--service", service)
     assert [machine.json("context", run["id"], "--call", number) for number in "12"] == model.requests
+    (row,) = stack.sql(f"SELECT request FROM glassloop.call_request(run = '{run['id']}', call = 2)")
+    assert json.loads(row["request"]) == model.requests[1]
     assert b"zqmarker" not in stack.tempo.all_bytes
     eventually(lambda: in_prometheus(stack, "gen_ai_client_token_usage_sum", service) == TOKENS_PER_RUN)
     query = f'gen_ai_invoke_agent_duration_seconds_bucket{{service_name="{service}"}}'

@@ -291,7 +291,7 @@ groups:
           sum by (service_name, gen_ai_agent_name, glassloop_finding_kind) (
             sum_over_time(glassloop_findings{glassloop_finding_severity="warning"}[15m])
             or glassloop_server_findings{glassloop_finding_severity="warning"}
-          ) / ignoring (glassloop_finding_kind) group_left
+          ) / ignoring (glassloop_finding_kind) group_left ()
             (sum by (service_name, gen_ai_agent_name) (sum_over_time(gen_ai_invoke_agent_duration_seconds_count{glassloop_writer!=""}[15m])) >= scalar(glassloop:threshold:min_runs))
             > scalar(glassloop:threshold:findings_per_run)
         labels: { severity: warning }

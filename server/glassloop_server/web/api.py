@@ -1,11 +1,11 @@
 """The JSON API that the command line uses."""
 
+import json
 from typing import Annotated
 
 import msgspec
 from fastapi import APIRouter, Query, Request, Response
 
-from glassloop.core import jsonio
 from glassloop_server.reading.content import Content, context_numbers, parts_of, request_of
 from glassloop_server.reading.diff import diff_call
 from glassloop_server.reading.history import inherited_history
@@ -49,7 +49,10 @@ def context(reference: str, reader: CurrentReader, call: int | None = None) -> R
     if missing := [message for message in messages if not message.kind]:
         request["glassloop.missing"] = sorted({message.number for message in missing})
         request["glassloop.missing_because"] = missing[0].why_missing
-    return Response(jsonio.dumps(request), media_type="application/json")
+    # Unlike msgspec, this writes Infinity as the agent did.
+    return Response(
+        json.dumps(request, ensure_ascii=False).encode(errors="backslashreplace"), media_type="application/json"
+    )
 
 
 @router.get("/runs/{reference}/state")
