@@ -29,6 +29,11 @@ pytest_plugins = ["tests.support.browser"]
 threads.patch()
 
 
+@pytest.fixture(autouse=True, scope="session")
+def away_from_the_users_own_data(tmp_path_factory):
+    os.environ["GLASSLOOP_HOME"] = str(tmp_path_factory.mktemp("home"))
+
+
 @pytest.fixture
 def watch(monkeypatch):
     """Also turns the explicit API on, without the hooks and exit handlers of a watched process."""

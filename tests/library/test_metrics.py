@@ -4,10 +4,12 @@ from collections import defaultdict
 import pytest
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 
-from glassloop.core.settings import RunSettings, Settings
+from glassloop.core.settings import ExportSettings, RunSettings, Settings
+from glassloop.export.destination import Destination, Target
+from glassloop.export.exporter import Exporter
 from glassloop.export.meter import Meter
 from tests.support.otlp import attributes
-from tests.support.watch import CHAT_URL, Watch, chat, play, result, user
+from tests.support.watch import CHAT_URL, Watch, chat, play, play_tools, result, user
 from tests.support.wire import Turn
 
 LOOKUP = Turn(tools=[("lookup", {})], cached_tokens=40)
@@ -100,3 +102,21 @@ def test_labels_are_bounded_and_nothing_is_lost_to_the_bound(watch):
         "gen_ai.request.model", points_of(new_meter(), watch.records)["gen_ai.client.operation.duration"], "count"
     )
     assert (len(counts), counts["_OTHER"]) == (101, 50)
+
+
+def test_a_flush_sends_the_last_measures_even_if_the_export_thread_has_just_had_its_turn(watch, sink, tmp_path):
+    play_tools([])
+    records = list(watch.records)
+
+    def tick():
+        if records:
+            waiting, records[:] = list(records), []
+            exporter.submit(waiting[-2])
+            exporter._export()
+            for record in waiting:
+                exporter.submit(record)
+
+    destination = Destination("glassloop", {"metrics": Target(f"{sink.url}/v1/metrics")})
+    exporter = Exporter(destination, tmp_path, ExportSettings(), {"service.name": "agent"}, "DEFAULT", tick)
+    assert exporter.flush(30)
+    assert b"gen_ai.client.token.usage" in sink.all_bytes

@@ -90,8 +90,7 @@ class Exporter:
         """True if everything was delivered. What was not is in the spool."""
         # A process that has made no call may still have a spool to send.
         self.start()
-        self._report_losses_at = self._report_metrics_at = 0.0
-        self._export()
+        self._export(is_flush=True)
         deadline = time.monotonic() + timeout
         for courier in self._couriers.values():
             courier.hurry()
@@ -107,7 +106,7 @@ class Exporter:
             with contained("exporting"):
                 self._export()
 
-    def _export(self) -> None:
+    def _export(self, *, is_flush: bool = False) -> None:
         with contained("closing idle runs"):
             self._on_tick()
         with self.working:
@@ -115,6 +114,9 @@ class Exporter:
 
             if not self._couriers:
                 self._start_couriers()
+            # Under the lock, or the export thread could use this turn up before the last records are in.
+            if is_flush:
+                self._report_losses_at = self._report_metrics_at = 0.0
             records = [self._queue.popleft() for _ in range(len(self._queue))]
             self._bytes_taken += sum(map(_size, records))
             if time.monotonic() >= self._report_losses_at and (losses := _losses()):
