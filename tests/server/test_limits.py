@@ -2,6 +2,7 @@
 
 import gzip
 import re
+import select
 import socket
 import zlib
 from pathlib import Path
@@ -97,10 +98,11 @@ def test_a_bomb_is_refused(server, name):
 def test_with_too_many_senders_at_once_one_is_told_to_come_back_and_the_console_still_answers(server):
     address = ("127.0.0.1", int(server.url.rpartition(":")[2]))
     head = b"POST /v1/logs HTTP/1.1\r\nhost: localhost\r\ncontent-type: application/json\r\ncontent-length: 9\r\n\r\n"
-    stalled = [socket.create_connection(address) for _ in range(2 * MOST_SENDERS)]
+    stalled = [socket.create_connection(address) for _ in range(MOST_SENDERS + 1)]
     for connection in stalled:
         connection.sendall(head)
-    eventually(lambda: server.post("logs", b"").status_code == 429)
+    (refused,), _, _ = select.select(stalled, [], [], 60)
+    assert refused.recv(100).startswith(b"HTTP/1.1 429")
     assert server.get("runs") == []
     for connection in stalled:
         connection.close()

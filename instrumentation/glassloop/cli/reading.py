@@ -86,7 +86,9 @@ def context(
         return
     output.print_json(response.content)
     if not inherited and (missing := response.json().get("glassloop.missing")):
-        raise CommandError(f"this context lacks messages {missing}: {response.json()['glassloop.missing_because']}")
+        raise CommandError(
+            f"this context is incomplete, without messages {missing}: {response.json()['glassloop.missing_because']}"
+        )
 
 
 @app.command()
