@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from glassloop.core.display import printable
@@ -19,7 +20,8 @@ def api() -> "Api":
 
 
 def say(text: str) -> None:
-    print(f"glassloop: {printable(text)}", file=sys.stderr)
+    with suppress(OSError):
+        print(f"glassloop: {printable(text)}", file=sys.stderr, flush=True)
 
 
 def print_table(response: "httpx2.Response", as_json: bool, heads: str, row: Callable[[Any], Iterable[object]]) -> None:

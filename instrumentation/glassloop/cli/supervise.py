@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from glassloop.cli.errors import CommandError
+from glassloop.cli.lazy import say
 from glassloop.cli.signals import signals_passed_to
 from glassloop.core import display
 from glassloop.core.home import recorded_server
@@ -41,7 +42,7 @@ def run_command(command: list[str]) -> int:
                 side_jobs.advance()
         tally = add_up(directory)
     if tally.last_run or not side_jobs.told_how_to_install:
-        _say(_last_line(tally, destination))
+        say(_last_line(tally, destination))
     if child.returncode < 0:
         # Die as the child did, so that a shell or a supervisor sees the same.
         with suppress(OSError):
@@ -82,7 +83,7 @@ class _SideJobs:
 
             if pythons := unwatched.read_text(errors="replace").splitlines():
                 self.told_how_to_install = True
-                _say(f"{pythons[-1]} lacks glassloop, so it is not watched. Run: {install_command(pythons[-1])}")
+                say(f"{pythons[-1]} lacks glassloop, so it is not watched. Run: {install_command(pythons[-1])}")
 
 
 def _start_server() -> None:
@@ -126,8 +127,3 @@ def _last_line(tally: Tally, destination: Destination) -> str:
         if not destination.takes_content and content_mode() == "DEFAULT":
             where += f" ({destination.content_notice()})"
     return f"{', '.join(figures)}. {where}"
-
-
-def _say(message: str) -> None:
-    with suppress(OSError):
-        print(f"glassloop: {display.printable(message)}", file=sys.stderr, flush=True)
