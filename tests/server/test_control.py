@@ -377,3 +377,19 @@ def test_an_edit_keeps_an_arguments_type_whatever_else_the_tool_is_given(stage):
     scene.decide("approve", arguments={"context": "<list>", "order": {"amount": 9}})
     assert done.result(60)[0] is context
     assert done.result()[1] == Order(amount=9)
+
+
+def test_the_live_view_shows_a_runs_state_and_an_intervention_puts_it_among_the_failures(stage, server):
+    scene = stage(ON)
+    with glassloop.run(goal="Chart the sales") as run:
+        run.plan("load", "chart")
+        play_tools([("load_rows", {}, "same")] * 3)
+        scene.command("note", text="Move on")
+        server.store(scene.watch.so_far())
+        (live,) = (item for item in server.get("live", limit=1000) if item["run"]["id"] == run.id)
+    assert (live["state"]["goal"], live["state"]["plan"]) == ("Chart the sales", ["load", "chart"])
+    assert (len(live["snapshots"]), live["takes_commands"]) == (5, True)
+    assert [finding["kind"] for finding in live["findings"]] == ["repeated_call"]
+    assert live["run"]["cost"] == pytest.approx(4 * 0.00045)
+    (reasons,) = (item["reasons"] for item in server.get("failures") if item["run"]["id"] == run.id)
+    assert reasons == ["repeated_call", "intervention"]
