@@ -15,7 +15,7 @@ import pytest
 
 import glassloop
 from glassloop.core.keeping_settings import SamplingSettings
-from glassloop.core.records import RunState
+from glassloop.core.records import EvaluationRecord, RunState
 from glassloop_server.control.database import Database
 from glassloop_server.control.own_settings import OwnSettings
 from tests.support.loopback import eventually, free_port
@@ -368,3 +368,22 @@ def test_turning_light_mode_off_sends_what_later_calls_point_to(server):
     watch.pipeline.locked(lambda: watch.sampler.apply(SamplingSettings()))
     play_tools([], messages=[*messages, user("More")])
     assert why_missing(server, server.store(watch.at_exit())) == ""
+
+
+def test_sampling_keeps_what_erred_was_judged_or_was_approved(own, watch):
+    none = "[sampling]\nshare = 0"
+    plain, judged, approved = (store(own, name, toml=none) for name in ("plain", "judged", "approved"))
+    watch = watching(none)
+    with suppress(KeyError), glassloop.run():
+        play_tools([])
+        raise KeyError
+    watch.pipeline.record(EvaluationRecord(run_id=judged, time=time.time_ns(), source="judge", name="safety", score=5))
+    erred = own.store(watch.at_exit())
+    asked = {"id": "ab" * 8, "run_id": approved, "call": 1, "tool": "pay", "rule": "", "arguments": "{}", "reason": ""}
+    asked |= {"context": [], "schema": {}, "waited_seconds": 0, "deadline_seconds": 600, "default": "reject"}
+    own.send(
+        "reports", holder="ef" * 8, service="s", runs={}, requests=[asked], overdue=[], happenings=[], idle_rules=[]
+    )
+    own.send(f"approvals/{asked['id']}", decision="approve").raise_for_status()
+    prune(own, grace_hours=0)
+    assert [run for run in (plain, judged, approved, erred) if why_missing(own, run)] == [plain]
