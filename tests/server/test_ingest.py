@@ -88,15 +88,16 @@ def test_a_bad_protobuf_record_does_not_sink_its_batch(server, watch):
     [
         (b"\xff\xff\xff", {}, 400),
         (b"not gzip", {"content_encoding": "gzip"}, 400),
-        (gzip.compress(b"")[:-4], {"content_encoding": "gzip"}, 400),
+        (gzip.compress(b"", mtime=0)[:-4], {"content_encoding": "gzip"}, 400),
         *(
             (body, {"content_type": "application/json"}, 400)
             for body in (b"{", b"[]", b'{"resourceSpans": 5}', b'{"resourceSpans": [5]}', b"[" * 100_000, b"\xff")
         ),
         (b"{}", {"content_type": "text/plain"}, 415),
         (b"", {"content_encoding": "snappy"}, 415),
-        (gzip.compress(bytes(LARGEST_BODY + 1)), {"content_encoding": "gzip"}, 413),
+        (gzip.compress(bytes(LARGEST_BODY + 1), mtime=0), {"content_encoding": "gzip"}, 413),
     ],
+    # No time in a gzip header, or parallel workers would disagree on these ids.
     ids=lambda value: str(value)[:30],
 )
 def test_a_body_that_cannot_be_taken_is_refused_with_the_cause(server, body, headers, status):
