@@ -84,7 +84,7 @@ def array(value: Any) -> list[Any]:
 
 
 def objects(value: Any) -> list[Object]:
-    return [item for item in array(value) if isinstance(item, dict)]
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
 def string(value: Any) -> str:
@@ -100,4 +100,7 @@ def as_text(value: Any) -> str:
 
 def count(*candidates: Any) -> int | None:
     """The first candidate that is a count. A reported 0 is one; a missing figure is not."""
-    return next((int(n) for n in candidates if type(n) in (int, float) and 0 <= n < 2**53), None)
+    for candidate in candidates:
+        if candidate is not None and type(candidate) in (int, float) and 0 <= candidate < 2**53:
+            return int(candidate)
+    return None

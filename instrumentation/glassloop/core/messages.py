@@ -61,16 +61,18 @@ class Message(Struct, frozen=True):
 
     @property
     def text(self) -> str:
-        return "".join([part.text for part in self.parts if isinstance(part, Text)])
+        return "".join([part.text for part in self.parts if type(part) is Text])
 
     @property
     def tool_calls(self) -> list[ToolCall]:
-        return [part for part in self.parts if isinstance(part, ToolCall)]
+        return [part for part in self.parts if type(part) is ToolCall]
 
     def outline(self, limit: int, clean: Callable[[str], str] = str) -> str:
         """The message on one line. Reasoning shows only where there is nothing else. `clean` sees each part whole."""
-        shown = [part for part in self.parts if not isinstance(part, Reasoning)] or self.parts
-        return " ".join(" ".join([clean(_outline(part))[: limit * 2] for part in shown]).split())[:limit]
+        shown = [part for part in self.parts if type(part) is not Reasoning] or self.parts
+        text = " ".join([clean(_outline(part))[: limit * 2] for part in shown])
+        is_tidy = text.isprintable() and "  " not in text
+        return (text.strip() if is_tidy else " ".join(text.split()))[:limit]
 
 
 def _outline(part: Part) -> str:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
 from fnmatch import fnmatchcase
@@ -18,12 +17,13 @@ from glassloop.core.settings import ModelPrices, Price
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, ModelPrice
 
-# Rates that `_at_flat_rates` applies, or that cannot apply to the usage that it takes.
+# Rates that `_Tariff` applies, or that cannot apply to the usage that it takes.
 _FLAT_RATES = {
     *("input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok", "cache_write_1h_mtok"),
     *("web_searches_kcount", "storage_searches_kcount"),
 }
 _TIER_CONTEXTS = {"batch": {"processing": "batch"}, "fast": {"speed": "fast", "service_tier": "fast"}}
+_ASSUMED_PRICE = Price(input=5, output=20)
 
 
 class Cost(Struct, frozen=True):
@@ -38,8 +38,7 @@ class Cost(Struct, frozen=True):
     cache_savings: float
 
 
-@dataclass(frozen=True)
-class Bill:
+class Bill(Struct, frozen=True, dict=True):
     """Priced on first use, which is on the export thread: the price table is slow to load."""
 
     usage: Usage
@@ -54,34 +53,60 @@ class Bill:
     @cached_property
     def cost(self) -> Cost | None:
         """None if the model has no known price."""
-        if own := self._own_price():
-            return _itemise(own, self.usage)
+        if self.own_prices and (own := self._own_price()):
+            return own.cost_of(self.usage)
         # Ollama's models share their names with hosted ones, and not their prices.
         minute = self.time // 60_000_000_000
         listed = None if self.provider == "ollama" else _listed_price(self.models, self.url, self.service_tier, minute)
-        cost = None if listed is None else _itemise(listed, self.usage)
+        cost = None if listed is None else listed.cost_of(self.usage)
         if self.provider == "openrouter" and self.usage.charged is not None:
             # Its price depends on the route that it chose, and it says what that came to.
             return replace(cost or Cost(0, 0, 0, 0, 0, 0), total=self.usage.charged)
         return cost
 
-    def _own_price(self) -> "ModelPrice | None":
+    @property
+    def cost_or_assumed(self) -> float:
+        """For limits on spending, which a model with no known price must not escape."""
+        return (self.cost or _Tariff(_as_model_price(_ASSUMED_PRICE)).cost_of(self.usage)).total
+
+    def _own_price(self) -> "_Tariff | None":
         names = [model for model in self.models if model in self.own_prices] or [
             pattern for pattern in self.own_prices if any(fnmatchcase(m, pattern) for m in self.models)
         ]
         if not names:
             return None
         prices = self.own_prices[names[0]]
-        return _as_model_price(prices.tiers.get(self.service_tier, prices))
+        return _Tariff(_as_model_price(prices.tiers.get(self.service_tier, prices)))
+
+
+class _Tariff:
+    """Works out the usual case, at flat rates, in a small part of the time that genai-prices takes."""
+
+    def __init__(self, price: "ModelPrice") -> None:
+        self._price = price
+        rates = {name: rate for name, rate in vars(price).items() if rate is not None and not name.startswith("_")}
+        is_flat = rates.keys() <= _FLAT_RATES and all(type(rate) is Decimal for rate in rates.values())
+        self._per_token = {name: float(rate) / 1e6 for name, rate in rates.items()} if is_flat else None
+
+    def cost_of(self, usage: Usage) -> Cost:
+        per_token = self._per_token
+        if per_token is None or usage.cache_write or usage.audio_input or usage.audio_output or usage.web_searches:
+            return _itemise(self._price, usage)
+        input_rate, reads = per_token.get("input_mtok", 0.0), usage.cache_read or 0
+        fresh = max((usage.input or 0) - reads, 0) * input_rate
+        output = (usage.output or 0) * per_token.get("output_mtok", 0.0)
+        cached = reads * per_token.get("cache_read_mtok", input_rate)
+        return Cost(fresh + cached + output, fresh, output, cached, 0.0, reads * input_rate - cached)
 
 
 @lru_cache(maxsize=512)
-def _listed_price(models: tuple[str, ...], url: str, tier: str, minute: int) -> "ModelPrice | None":
+def _listed_price(models: tuple[str, ...], url: str, tier: str, minute: int) -> _Tariff | None:
     """Some prices go by the time of day."""
     listed = next(filter(None, (_find_model(model, url) for model in models)), None)
     if listed is None:
         return None
-    return listed.get_prices(datetime.fromtimestamp(minute * 60, UTC), _TIER_CONTEXTS.get(tier, {"service_tier": tier}))
+    context = _TIER_CONTEXTS.get(tier, {"service_tier": tier})
+    return _Tariff(listed.get_prices(datetime.fromtimestamp(minute * 60, UTC), context))
 
 
 @lru_cache(maxsize=512)
@@ -112,23 +137,7 @@ def _as_model_price(price: Price) -> "ModelPrice":
     return ModelPrice(**{key: Decimal(str(usd)) for key, usd in per_million.items() if usd is not None})
 
 
-def _at_flat_rates(price: "ModelPrice", usage: Usage) -> Cost | None:
-    """The usual case, at a tenth of the time that genai-prices takes. None for any other."""
-    rates = {name: rate for name, rate in vars(price).items() if rate is not None and not name.startswith("_")}
-    is_plain = not (usage.cache_write or usage.audio_input or usage.audio_output or usage.web_searches)
-    if not (is_plain and rates.keys() <= _FLAT_RATES and all(type(rate) is Decimal for rate in rates.values())):
-        return None
-    per_token = {name: float(rate) / 1e6 for name, rate in rates.items()}
-    input_rate, reads = per_token.get("input_mtok", 0.0), usage.cache_read or 0
-    fresh = max((usage.input or 0) - reads, 0) * input_rate
-    output = (usage.output or 0) * per_token.get("output_mtok", 0.0)
-    cached = reads * per_token.get("cache_read_mtok", input_rate)
-    return Cost(fresh + cached + output, fresh, output, cached, 0.0, reads * input_rate - cached)
-
-
 def _itemise(price: "ModelPrice", usage: Usage) -> Cost:
-    if cost := _at_flat_rates(price, usage):
-        return cost
     from genai_prices import Usage as Counts
     from genai_prices.types import calc_unit_price
 

@@ -5,9 +5,10 @@ import json
 import pkgutil
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
+
+from msgspec import Struct
 
 from glassloop.core.faults import lose
 from glassloop.core.secrets import REDACTED, redact
@@ -44,8 +45,7 @@ _KINDS: dict[str, Rule] = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class Redactor:
+class Redactor(Struct, frozen=True):
     rules: tuple[Rule, ...] = ()
     # A request's own credentials.
     secrets: tuple[str, ...] = ()

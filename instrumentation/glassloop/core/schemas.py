@@ -22,6 +22,9 @@ _TYPES: dict[str, Callable[[Any], bool]] = {
     "number": lambda value: type(value) in (int, float),
     "integer": lambda value: type(value) is int or (type(value) is float and value.is_integer()),
 }
+_COMBINING = frozenset(("$ref", "allOf", "anyOf", "oneOf"))
+# All that most schemas have.
+_WITHOUT_BOUNDS = frozenset(("type", "title", "description", "default", "properties", "required", "items"))
 _NUMBER_BOUNDS = {
     "minimum": (operator.ge, "is under"),
     "maximum": (operator.le, "is over"),
@@ -61,13 +64,8 @@ class _Check:
             return
         if fault := self._own_fault(value, schema):
             yield path, fault
-        for part in (self._resolve(schema.get("$ref")), *array(schema.get("allOf"))):
-            if part is not None:
-                yield from self.violations(value, part, path)
-        for keyword in ("anyOf", "oneOf"):
-            faults = (next(self.violations(value, choice, path), None) for choice in array(schema.get(keyword)))
-            if array(schema.get(keyword)) and all(faults):
-                yield path, "fits none of the allowed forms"
+        if schema.keys() & _COMBINING:
+            yield from self._combined(value, schema, path)
         if isinstance(value, dict):
             yield from self._fields(value, schema, path)
         elif isinstance(value, list):
@@ -76,11 +74,24 @@ class _Check:
                 part = first[index] if index < len(first) else schema.get("items")
                 yield from self.violations(item, part, f"{path}[{index}]")
 
+    def _combined(self, value: Any, schema: Object, path: str) -> Iterator[tuple[str, str]]:
+        for part in (self._resolve(schema.get("$ref")), *array(schema.get("allOf"))):
+            if part is not None:
+                yield from self.violations(value, part, path)
+        for keyword in ("anyOf", "oneOf"):
+            faults = (next(self.violations(value, choice, path), None) for choice in array(schema.get(keyword)))
+            if array(schema.get(keyword)) and all(faults):
+                yield path, "fits none of the allowed forms"
+
     def _own_fault(self, value: Any, schema: Object) -> str:
         kinds = schema.get("type")
-        names = [str(name).lower() for name in (kinds[:8] if isinstance(kinds, list) else [kinds] if kinds else [])]
-        if names and not any(name not in _TYPES or _TYPES[name](value) for name in names):
-            return f"is not of type {' or '.join(names)}"
+        if type(kinds) is not str or kinds not in _TYPES or not _TYPES[kinds](value):
+            listed = kinds[:8] if isinstance(kinds, list) else [kinds] if kinds else []
+            names = [str(name).lower() for name in listed]
+            if names and not any(name not in _TYPES or _TYPES[name](value) for name in names):
+                return f"is not of type {' or '.join(names)}"
+        if schema.keys() <= _WITHOUT_BOUNDS:
+            return ""
         allowed = [schema["const"]] if "const" in schema else array(schema.get("enum"))
         self._spend(len(allowed) // 50)
         if allowed and not any(item == value and isinstance(item, bool) == isinstance(value, bool) for item in allowed):

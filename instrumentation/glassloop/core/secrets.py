@@ -42,7 +42,7 @@ def _prefixed(prefixes: Sequence[str], rest: str) -> _Rule:
 
 _RULES = (
     _Rule(
-        ["private key"],
+        ["key"],
         r"(?P<secret>-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----(?:[A-Za-z0-9+/=:,\s]|-(?!-)|\\+[nr/])*+"
         r"(?:-----END [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----)?)",
     ),
@@ -54,7 +54,7 @@ _RULES = (
     _prefixed(["AKIA", "ASIA"], r"[A-Z0-9]{16}(?![A-Za-z0-9])"),
     _prefixed(["eyJ"], r"[A-Za-z0-9_\-]{8,4000}+\.eyJ[A-Za-z0-9_\-]{8,}+(?:\.[A-Za-z0-9_\-]*)?"),
     _Rule(["bearer "], rf"(?i)bearer {_KEY_VALUE}"),
-    _Rule(["basic "], rf"(?i)authorization{_ASSIGNED}basic (?P<secret>[A-Za-z0-9+/=]{{8,}})"),
+    _Rule(["authorization"], rf"(?i)authorization{_ASSIGNED}basic (?P<secret>[A-Za-z0-9+/=]{{8,}})"),
     _Rule(["://"], r"""://[^\s/:@"'\\]{0,128}:(?P<secret>[^\s/@"'\\]{1,256})(?=@)"""),
     _Rule(["authorization"], rf"(?i)authorization{_ASSIGNED}(?:\w{{3,10}} )?{_KEY_VALUE}"),
     _Rule(["key"], rf"(?i)(?:api|access|secret|private|account)[_\- ]?key{_ASSIGNED}{_KEY_VALUE}"),
@@ -68,10 +68,10 @@ _RULES = (
     # With no quotes, a digit tells a password from a variable or the rest of a sentence.
     _Rule(["passw"], rf"(?i)passw(?:or)?d ?[:=] ?(?={_BARE}{{0,200}}?\d)(?P<secret>{_BARE}{{6,}}+)(?!\()"),
 )
-_HINTS = [(hint, rule) for rule in _RULES for hint in rule.hints]
+_HINTS = sorted({hint for rule in _RULES for hint in rule.hints})
 # Most hints end in one of two characters. One search for each of those stands in for theirs.
-_ENDINGS = [re.compile(f"{end}(?:{'|'.join(f'(?<={h})' for h, _ in _HINTS if h[-1] == end)})") for end in "_-"]
-_OTHER_HINTS = [(hint, rule) for hint, rule in _HINTS if hint[-1] not in "_-"]
+_ENDINGS = [re.compile(f"{end}(?:{'|'.join(f'(?<={h})' for h in _HINTS if h[-1] == end)})") for end in "_-"]
+_OTHER_HINTS = [hint for hint in _HINTS if hint[-1] not in "_-"]
 
 
 def redact(text: str, known_secrets: Sequence[str] = ()) -> str:
@@ -81,6 +81,7 @@ def redact(text: str, known_secrets: Sequence[str] = ()) -> str:
     # Every reply counts its "tokens", and no rule matches that word.
     lowered = text.lower().replace("tokens", "s")
     hints = _HINTS if _ENDINGS[0].search(lowered) or _ENDINGS[1].search(lowered) else _OTHER_HINTS
-    for rule in dict.fromkeys([rule for hint, rule in hints if hint in lowered]):
-        text = rule.apply(text)
+    if found := set(filter(lowered.__contains__, hints)):
+        for rule in _RULES:
+            text = text if found.isdisjoint(rule.hints) else rule.apply(text)
     return text

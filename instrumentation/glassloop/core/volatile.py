@@ -15,11 +15,14 @@ PATTERNS = {
     "times": rf"\b(?:{_TIME}|1\d{{9}}(?:\d{{3}}|\.\d+)?\b)",
     "ids": r"\b(?:[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}|(?=[a-f]*\d)[0-9a-f]{16,})\b",
 }
+# How all of those begin. To try this alone at each place is several times as fast as to try them.
+_OPENING = r"\b(?=[A-Z][a-z]{2}|\d\d?+(?:[ ./:]|st|nd|rd|th)|\d{4}[-/]|[\da-fA-F]{8})"
 
 
 @lru_cache(maxsize=32)
 def _pattern(rules: tuple[str, ...]) -> re.Pattern[str]:
-    return re.compile("|".join(f"(?:{PATTERNS.get(rule, rule)})" for rule in rules))
+    either = "|".join(f"(?:{PATTERNS.get(rule, rule)})" for rule in rules)
+    return re.compile(f"{_OPENING}(?:{either})" if PATTERNS.keys() >= set(rules) else either)
 
 
 def masked(text: str, rules: Iterable[str] = PATTERNS) -> str:

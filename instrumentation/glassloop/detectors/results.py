@@ -30,7 +30,7 @@ def result_hash(text: str) -> int:
     value = jsonio.loads_or_text(text) if text.startswith("{") else None
     text = jsonio.canonical(value) if isinstance(value, dict) else text.strip()
     lowered = text.lower()
-    if text.startswith("[") or any(cue in lowered for cue in _CUES):
+    if text.startswith("[") or any(map(lowered.__contains__, _CUES)):
         rest, stamps = _STAMP.subn("", lowered)
         if stamps and _WORD.search(rest):
             return hash(rest)

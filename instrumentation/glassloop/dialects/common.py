@@ -33,6 +33,7 @@ _PARAMETERS = {
         for name in ("seed", "temperature", "top_p", "top_k", "frequency_penalty", "presence_penalty")
     },
 }
+_ROLES = {"developer": "system", "function": "tool"}
 _DEPLOYMENT = re.compile(r"/deployments/([^/]+)/")
 
 
@@ -57,8 +58,7 @@ class Body:
         self.values: Object = jsonio.loads(rest)
 
     def model(self, path: str) -> str:
-        deployment = _DEPLOYMENT.search(path)
-        return string(self.values.get("model")) or (deployment[1] if deployment else "")
+        return string(self.values.get("model")) or (named[1] if (named := _DEPLOYMENT.search(path)) else "")
 
     def user(self) -> str:
         values = self.values
@@ -94,7 +94,7 @@ def user_or_tool_message(role: str, parts: Sequence[Part]) -> Message:
 
 def role_of(message: Object) -> str:
     role = string(message.get("role"))
-    return {"developer": "system", "function": "tool"}.get(role, role) or "user"
+    return _ROLES.get(role, role) or "user"
 
 
 def output_type(response_format: Any) -> str:
@@ -131,6 +131,8 @@ def content_part(block: Object) -> Part:
 
 def flatten(content: Any) -> str:
     """Content as plain text, with a mark for each block that is not text."""
+    if isinstance(content, str):
+        return content
     parts = content_parts(content)
     if all(isinstance(part, Opaque) and part.kind == "unknown" for part in parts):
         return as_text(content)
@@ -159,6 +161,8 @@ def read_failure(error: Any, default_type: str) -> Failure:
 
 def charged(usage: Object) -> float | None:
     """With the user's own key, OpenRouter's `cost` is only its fee."""
+    if "cost" not in usage and "cost_details" not in usage:
+        return None
     upstream = obj(usage.get("cost_details")).get("upstream_inference_cost") if usage.get("is_byok") else None
     amounts = [
         amount for amount in (usage.get("cost"), upstream) if isinstance(amount, int | float) and 0 <= amount < 1e9

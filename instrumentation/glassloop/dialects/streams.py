@@ -40,10 +40,18 @@ def split_stream(content_type: str, body: bytes) -> list[bytes] | None:
 
 def split_events(body: bytes) -> list[bytes]:
     """The data of each server-sent event."""
-    if body.startswith(b"data: ") and body.count(b"\n") == 2 * body.count(b"\n\ndata: ") + 2 and b"\r" not in body:
+    events = body.split(b"\n\ndata: ")
+    if (
+        body.startswith(b"data: ")
+        and body.endswith(b"\n\n")
+        and body.count(b"\n") == 2 * len(events)
+        and b"\r" not in body
+    ):
         # The usual case: each event is one line of data.
-        return body[6:].rstrip().split(b"\n\ndata: ")
-    events: list[bytes] = []
+        events[0] = events[0].removeprefix(b"data: ")
+        events[-1] = events[-1].rstrip()
+        return events
+    events = []
     data: list[bytes] = []
     for line in [*body.removeprefix(b"\xef\xbb\xbf").splitlines(), b""]:
         if line.startswith(b"data:"):

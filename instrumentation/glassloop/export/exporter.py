@@ -138,8 +138,9 @@ class Exporter:
         return ""
 
     def _measure(self, meter: "Meter", records: list[Record]) -> None:
+        guard = contained("measuring a record")
         for record in records:
-            with contained("measuring a record"):
+            with guard:
                 meter.observe(record)
         if time.monotonic() >= self._report_metrics_at and (batch := meter.take_batch()):
             self._report_metrics_at = time.monotonic() + _METRICS_SECONDS
@@ -169,8 +170,8 @@ def _losses() -> list[Record]:
 
 
 def _size(record: Record) -> int:
-    if isinstance(record, MessageRecord):
+    if type(record) is MessageRecord:
         return _RECORD_BYTES + len(record.body)
-    if isinstance(record, CallRecord):
+    if type(record) is CallRecord and record.whole_messages:
         return _RECORD_BYTES + sum(map(len, record.whole_messages.values()))
     return _RECORD_BYTES

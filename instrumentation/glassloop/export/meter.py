@@ -11,7 +11,7 @@ import time
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import lru_cache
 from secrets import randbelow
 from typing import Any
@@ -24,7 +24,7 @@ from glassloop.core.records import Record, SpanRecord
 from glassloop.core.version import VERSION
 from glassloop.export.instruments import Instrument
 from glassloop.export.measures import Labels, measures
-from glassloop.export.otlp import set_attributes
+from glassloop.export.protobuf import set_attributes
 from glassloop.export.version_quota import has_room_for
 
 _WRITERS = 32
@@ -39,8 +39,8 @@ _RESOURCE_KEYS = (names.SERVICE_NAME, "service.namespace", "deployment.environme
 
 @dataclass(slots=True)
 class _Point:
+    buckets: list[int]
     value: float = 0.0
-    buckets: list[int] = field(default_factory=list)
     # The largest measure in the interval, which is the one worth opening.
     exemplar: tuple[float, SpanRecord] | None = None
 
@@ -50,35 +50,34 @@ class Meter:
         self._resource = {key: resource.get(key) for key in _RESOURCE_KEYS}
         self._own_labels = {names.SERVICE_NAME: resource[names.SERVICE_NAME], names.WRITER: randbelow(_WRITERS)}
         self._seen: defaultdict[str, set[str]] = defaultdict(set)
-        self._has_room_for = lru_cache(maxsize=256)(has_room_for)
-        self._points: dict[Instrument, dict[tuple[tuple[str, str], ...], _Point]] = {}
+        self._bounded_label = lru_cache(maxsize=256)(self._bound)
+        self._points: defaultdict[Instrument, dict[Labels, _Point]] = defaultdict(dict)
         self._last_stamp = time.time_ns() - 2 * _JITTER
 
     def observe(self, record: Record) -> None:
         for instrument, value, labels in measures(record):
-            if not value and instrument.kind != "histogram":
+            kind = instrument.kind
+            if not value and kind != "histogram":
                 continue
-            points, key = self._points.setdefault(instrument, {}), tuple(labels.items())
-            point = points.get(key) or points.setdefault(self._bounded(labels), _Point())
-            point.value = max(point.value, value) if instrument.kind == "peak" else point.value + value
-            if instrument.kind == "histogram":
-                point.buckets = point.buckets or [0] * (len(instrument.bounds) + 1)
+            point = self._points[instrument].get(labels) or self._point_for(instrument, labels)
+            point.value = max(point.value, value) if kind == "peak" else point.value + value
+            if kind == "histogram":
                 point.buckets[bisect_left(instrument.bounds, value)] += 1
-            if isinstance(record, SpanRecord) and (point.exemplar is None or value > point.exemplar[0]):
+            if (point.exemplar is None or value > point.exemplar[0]) and isinstance(record, SpanRecord):
                 point.exemplar = (value, record)
 
-    def _bounded(self, labels: Labels) -> tuple[tuple[str, str], ...]:
+    def _point_for(self, instrument: Instrument, labels: Labels) -> _Point:
+        points, bounded = self._points[instrument], tuple(map(self._bounded_label, labels))
+        return points.get(bounded) or points.setdefault(bounded, _Point([0] * (len(instrument.bounds) + 1)))
+
+    def _bound(self, label: tuple[str, str]) -> tuple[str, str]:
         """Models and tools name themselves, so a label's values are capped."""
-        pairs = []
-        for key, value in labels.items():
-            seen = self._seen[key]
-            is_new = value not in seen and len(seen) < _MOST_VALUES and len(value) <= _LONGEST_VALUE
-            if is_new and not (
-                key == names.AGENT_VERSION and _DERIVED.fullmatch(value) and not self._has_room_for(value)
-            ):
-                seen.add(value)
-            pairs.append((key, value if not value or value in seen else "_OTHER"))
-        return tuple(pairs)
+        key, value = label
+        seen = self._seen[key]
+        is_new = value not in seen and len(seen) < _MOST_VALUES and len(value) <= _LONGEST_VALUE
+        if is_new and not (key == names.AGENT_VERSION and _DERIVED.fullmatch(value) and not has_room_for(value)):
+            seen.add(value)
+        return label if not value or value in seen else (key, "_OTHER")
 
     def take_batch(self) -> bytes | None:
         """What was observed since the last batch."""
@@ -90,7 +89,7 @@ class Meter:
         resource_metrics = request.resource_metrics.add()
         set_attributes(resource_metrics.resource.attributes, self._resource)
         scope = resource_metrics.scope_metrics.add(scope={"name": names.SCOPE, "version": VERSION})
-        points, self._points = self._points, {}
+        points, self._points = self._points, defaultdict(dict)
         for instrument, by_labels in points.items():
             metric = scope.metrics.add(name=instrument.name, unit=instrument.unit)
             for labels, point in by_labels.items():

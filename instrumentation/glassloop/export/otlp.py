@@ -4,14 +4,13 @@ We fill in the messages ourselves. The SDK's spans cannot be given the ids that 
 need, and its exporters cannot send bytes that come back from the spool.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, get_args
 
-from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
-from opentelemetry.proto.common.v1.common_pb2 import AnyValue
+from opentelemetry.proto.common.v1.common_pb2 import InstrumentationScope
 from opentelemetry.proto.logs.v1.logs_pb2 import SEVERITY_NUMBER_INFO, LogRecord
-from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
+from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans, ScopeSpans, Span, Status
 
 from glassloop.core import jsonio, names
 from glassloop.core.faults import contained
@@ -32,72 +31,19 @@ from glassloop.core.settings import ContentMode
 from glassloop.core.version import VERSION
 from glassloop.export.attributes import as_twin, describe_event, describe_span
 from glassloop.export.destination import Signal, is_same_host
+from glassloop.export.protobuf import AttributeEncoder, as_field, set_attributes, valid
 
 # Well under gRPC's default limit of 4 MB.
 _BATCH_BYTES = 2_000_000
 _SAMPLED = 1
-_SCALARS = frozenset((str, int, float, bool))
-_MOST_REMEMBERED = 4096
-_LONGEST_REMEMBERED = 64
-_encoded: dict[type, dict[tuple[str, Any, type], bytes]] = {Span: {}, LogRecord: {}}
+_CLIENT, _INTERNAL = Span.SPAN_KIND_CLIENT, Span.SPAN_KIND_INTERNAL
+_REQUESTS = (CallRecord, HttpRecord)
+# In a request for any signal: its resources, a resource's scopes, and a scope's records.
+_RESOURCES, _SCOPES, _RECORDS = 1, 2, 2
+_span_attributes, _event_attributes = AttributeEncoder(Span).encode, AttributeEncoder(LogRecord).encode
 
-
-def set_attributes(target: Any, attributes: Mapping[str, Any]) -> None:
-    for key, value in attributes.items():
-        if value is not None and value != "":
-            _set_value(target.add(key=key).value, value)
-
-
-def _merge_attributes(target: Span | LogRecord, attributes: Mapping[str, Any]) -> None:
-    """Most come again and again, and protobuf reads encoded ones several times as fast as it builds them."""
-    shape = type(target)
-    known, encoded = _encoded[shape], []
-    if len(known) > _MOST_REMEMBERED:
-        known.clear()
-    for key, value in attributes.items():
-        if value is None or value == "":
-            continue
-        kind = type(value)
-        if kind in _SCALARS and (kind is not str or len(value) <= _LONGEST_REMEMBERED):
-            if (field := known.get((key, value, kind))) is None:
-                field = known[key, value, kind] = _encode_attribute(shape, key, value)
-        else:
-            field = _encode_attribute(shape, key, value)
-        encoded.append(field)
-    target.MergeFromString(b"".join(encoded))
-
-
-def _encode_attribute(shape: type[Span | LogRecord], key: str, value: Any) -> bytes:
-    holder = shape()
-    _set_value(holder.attributes.add(key=key).value, value)
-    return holder.SerializeToString()
-
-
-def _set_value(target: AnyValue, value: Any) -> None:
-    kind = type(value)
-    if kind is str:
-        target.string_value = _valid(value)
-    elif kind is bool:
-        target.bool_value = value
-    elif kind is int and -(2**63) <= value < 2**63:
-        target.int_value = value
-    elif kind is float:
-        target.double_value = value
-    elif kind in (list, tuple):
-        target.array_value.SetInParent()
-        for item in value:
-            _set_value(target.array_value.values.add(), item)
-    elif kind is dict:
-        target.kvlist_value.SetInParent()
-        for key, item in value.items():
-            _set_value(target.kvlist_value.values.add(key=_valid(key)).value, item)
-    elif value is not None:
-        target.string_value = _valid(str(value))
-
-
-def _valid(text: str) -> str:
-    """Protobuf refuses a lone surrogate."""
-    return text if text.isascii() else text.encode(errors="replace").decode()
+# Encoded records, by the name of their scope.
+_Batch = defaultdict[str, list[bytes]]
 
 
 class Encoder:
@@ -105,90 +51,70 @@ class Encoder:
         self._traces_url = traces_url
         self._resource = resource
         self._messages_on_spans = content in ("SPAN_ONLY", "SPAN_AND_EVENT")
-        self._messages_as_events = content in ("EVENT_ONLY", "SPAN_AND_EVENT")
+        self._event_types = set(get_args(EventRecord))
+        if content in ("EVENT_ONLY", "SPAN_AND_EVENT"):
+            self._event_types.add(CallRecord)
 
     def encode(self, records: list[Record]) -> Iterator[tuple[Signal, bytes]]:
         spans = [record for record in records if isinstance(record, SpanRecord)]
-        events = [record for record in records if self._is_event(record)]
+        events = [record for record in records if type(record) in self._event_types]
         for batch in _batches(spans, self._span):
-            yield "traces", self._trace_request(batch)
+            yield "traces", self._request(batch)
         for batch in _batches(events, self._event):
-            yield "logs", self._log_request(batch)
+            yield "logs", self._request(batch)
 
-    def _is_event(self, record: Record) -> bool:
-        if isinstance(record, CallRecord):
-            return self._messages_as_events
-        return isinstance(record, EventRecord)
+    def _request(self, batch: _Batch) -> bytes:
+        """Those for spans and for logs differ only in their records."""
+        resource = ResourceSpans()
+        set_attributes(resource.resource.attributes, self._resource)
+        parts = [resource.SerializeToString()]
+        for name, records in batch.items():
+            scope = ScopeSpans(scope=InstrumentationScope(name=name, version=VERSION if name == names.SCOPE else ""))
+            parts.append(as_field(_SCOPES, b"".join([scope.SerializeToString(), *records])))
+        return as_field(_RESOURCES, b"".join(parts))
 
-    def _trace_request(self, batch: list[tuple[Any, Span]]) -> bytes:
-        request = ExportTraceServiceRequest()
-        resource_spans = request.resource_spans.add()
-        set_attributes(resource_spans.resource.attributes, self._resource)
-        by_scope: dict[str, list[Span]] = {}
-        for record, span in batch:
-            by_scope.setdefault(record.scope if isinstance(record, HttpRecord) else names.SCOPE, []).append(span)
-        for scope, spans in by_scope.items():
-            version = VERSION if scope == names.SCOPE else ""
-            resource_spans.scope_spans.add(scope={"name": scope, "version": version}, spans=spans)
-        return request.SerializeToString()
-
-    def _log_request(self, batch: list[tuple[Any, LogRecord]]) -> bytes:
-        request = ExportLogsServiceRequest()
-        resource_logs = request.resource_logs.add()
-        set_attributes(resource_logs.resource.attributes, self._resource)
-        events = [event for _, event in batch]
-        resource_logs.scope_logs.add(scope={"name": names.SCOPE, "version": VERSION}, log_records=events)
-        return request.SerializeToString()
-
-    def _span(self, record: SpanRecord) -> Span:
+    def _span(self, record: SpanRecord) -> bytes:
         name, attributes = describe_span(record)
-        twin = record.twin if isinstance(record, CallRecord) else None
-        if twin and any(is_same_host(url, self._traces_url) for url in twin.endpoints):
-            name, attributes = as_twin(name, attributes)
-        span = Span(
-            name=_valid(name),
-            trace_id=bytes.fromhex(record.run.trace_id),
-            span_id=bytes.fromhex(record.span_id),
-            parent_span_id=bytes.fromhex(record.parent_span_id),
-            flags=_SAMPLED,
-            kind=Span.SPAN_KIND_CLIENT if isinstance(record, CallRecord | HttpRecord) else Span.SPAN_KIND_INTERNAL,
-            start_time_unix_nano=record.start,
-            end_time_unix_nano=max(record.start, record.end),
-        )
-        _merge_attributes(span, attributes)
+        span = Span()
+        span.trace_id = trace_id = bytes.fromhex(record.run.trace_id)
+        span.span_id, span.parent_span_id = bytes.fromhex(record.span_id), bytes.fromhex(record.parent_span_id)
+        span.flags, span.kind = _SAMPLED, _CLIENT if type(record) in _REQUESTS else _INTERNAL
+        span.start_time_unix_nano, span.end_time_unix_nano = record.start, max(record.start, record.end)
         if record.error_type:
             span.status.code = Status.STATUS_CODE_ERROR
-        if isinstance(record, ToolRecord):
-            span.links.add(trace_id=span.trace_id, span_id=bytes.fromhex(record.cause_span_id))
-        if twin:
-            span.links.add(trace_id=bytes.fromhex(twin.trace_id), span_id=bytes.fromhex(twin.span_id))
-        if isinstance(record, CallRecord):
+        if type(record) is ToolRecord:
+            span.links.add(trace_id=trace_id, span_id=bytes.fromhex(record.cause_span_id))
+        elif type(record) is CallRecord:
+            if twin := record.twin:
+                span.links.add(trace_id=bytes.fromhex(twin.trace_id), span_id=bytes.fromhex(twin.span_id))
+                if any(is_same_host(url, self._traces_url) for url in twin.endpoints):
+                    name, attributes = as_twin(name, attributes)
             if len(record.attempts) > 1:
                 _add_attempts(span, record)
             if self._messages_on_spans:
-                set_attributes(span.attributes, record.whole_messages)
-        return span
+                attributes |= record.whole_messages
+        span.name = valid(name)
+        return span.SerializeToString() + _span_attributes(attributes)
 
-    def _event(self, record: EventRecord | CallRecord) -> LogRecord:
+    def _event(self, record: EventRecord | CallRecord) -> bytes:
+        event = LogRecord()
+        if type(record) is MessageRecord:
+            event.body.string_value = valid(record.body)
+        elif isinstance(record, CallRecord | PendingCall | PendingWork | EvaluationRecord):
+            event.span_id = bytes.fromhex(record.span_id)
         if isinstance(record, CallRecord):
             structured = {key: jsonio.loads(value) for key, value in record.whole_messages.items()}
-            name, attributes = names.INFERENCE_DETAILS_EVENT, describe_span(record)[1] | structured
-            event = LogRecord(time_unix_nano=record.end)
+            event.event_name, attributes = names.INFERENCE_DETAILS_EVENT, describe_span(record)[1] | structured
+            event.time_unix_nano = record.end
         else:
-            name, attributes = describe_event(record)
-            event = LogRecord(time_unix_nano=record.time)
-        if isinstance(record, CallRecord | PendingCall | PendingWork):
-            event.span_id = bytes.fromhex(record.span_id)
-        event.event_name = name
+            event.event_name, attributes = describe_event(record)
+            event.time_unix_nano = record.time
         event.severity_number = SEVERITY_NUMBER_INFO
-        _merge_attributes(event, attributes)
-        if isinstance(record, MessageRecord):
-            event.body.string_value = _valid(record.body)
-        elif isinstance(record, EvaluationRecord):
-            event.trace_id, event.span_id = bytes.fromhex(record.trace_id), bytes.fromhex(record.span_id)
+        if isinstance(record, EvaluationRecord):
+            event.trace_id = bytes.fromhex(record.trace_id)
         elif not isinstance(record, LossRecord):
             event.trace_id = bytes.fromhex(record.run.trace_id)
-        return event
+        return event.SerializeToString() + _event_attributes(attributes)
 
 
 def _add_attempts(span: Span, call: CallRecord) -> None:
@@ -202,21 +128,20 @@ def _add_attempts(span: Span, call: CallRecord) -> None:
         set_attributes(span.events.add(name=names.ATTEMPT_EVENT, time_unix_nano=attempt.start).attributes, attributes)
 
 
-def _batches(records: Iterable[Any], encode: Callable[[Any], Any]) -> Iterator[list[tuple[Any, Any]]]:
+def _batches(records: Iterable[Any], encode: Callable[[Any], bytes]) -> Iterator[_Batch]:
     """Split by size. A record too large for any batch travels alone, and can sink no other."""
-    batch: list[tuple[Any, Any]] = []
-    size = 0
+    batch: _Batch = defaultdict(list)
+    size, guard = 0, contained("encoding a record")
     for record in records:
-        encoded = None
-        with contained("encoding a record"):
-            encoded = encode(record)
-        if encoded is None:
+        encoded = b""
+        with guard:
+            encoded = as_field(_RECORDS, encode(record))
+        if not encoded:
             continue
-        record_size = encoded.ByteSize()
-        if batch and size + record_size > _BATCH_BYTES:
+        if batch and size + len(encoded) > _BATCH_BYTES:
             yield batch
-            batch, size = [], 0
-        batch.append((record, encoded))
-        size += record_size
+            batch, size = defaultdict(list), 0
+        batch[record.scope if type(record) is HttpRecord else names.SCOPE].append(encoded)
+        size += len(encoded)
     if batch:
         yield batch

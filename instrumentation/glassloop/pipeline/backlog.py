@@ -27,7 +27,7 @@ class Backlog:
         return len(self._actions) >= _MOST_ACTIONS or self._bytes >= _MOST_BYTES
 
     def work_off(self) -> None:
-        self._bytes = 0
+        self._bytes, guard = 0, contained("keeping track of a run")
         while self._actions:
-            with contained("keeping track of a run"):
+            with guard:
                 self._actions.popleft()()

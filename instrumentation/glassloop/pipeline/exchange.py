@@ -4,6 +4,8 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from msgspec import Struct
+
 from glassloop.core import jsonio
 from glassloop.core.calls import Attempt, Endpoint, Failure, Outcome, Reply
 from glassloop.core.records import Twin
@@ -16,8 +18,7 @@ from glassloop.runs.origins import Origin
 from glassloop.runs.tracker import Placement
 
 
-@dataclass(frozen=True, slots=True)
-class HttpResponse:
+class HttpResponse(Struct, frozen=True):
     status: int
     content_type: str
     # Undoes the content encoding, as far as the bytes go.
@@ -42,8 +43,7 @@ class Call:
     reported_pending: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class Result:
+class Result(Struct, frozen=True):
     outcome: Outcome
     reply: Reply | None = None
     failure: Failure | None = None

@@ -25,7 +25,7 @@ def declared_run(pipeline: Pipeline, labels: Labels) -> Work:
 def play_call(pipeline: Pipeline, dialect: str, request: jsonio.Object, reply: bytes) -> str:
     """Inside a declared run. Returns the id of its span, or nothing if it is no request in that dialect."""
     endpoint = Endpoint("https", "", 443, CHAT_DIALECTS[dialect].USUAL_PATH.format(model="model"))
-    approach = pipeline.before(HttpRequest(endpoint, jsonio.dumps(request), {}))
+    approach = pipeline.before(HttpRequest(endpoint, jsonio.dumps(request), ()))
     if not isinstance(approach, Approach):
         return ""
     approach.exchange.receive_whole(Answer(200, {"content-type": "application/json"}, reply))

@@ -4,8 +4,7 @@ import math
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
@@ -86,26 +85,25 @@ class Pipeline:
         self._busy = False
         self._pid = os.getpid()
 
-    @contextmanager
-    def _exclusive(self) -> Iterator[bool]:
-        """False if this thread is inside already: a finalizer or a signal handler has interrupted us."""
+    def _alone(self, action: Callable[..., _Value], *arguments: object) -> _Value | None:
+        """None if this thread is inside already: a finalizer or a signal handler has interrupted us."""
         with self._lock:
             if self._busy:
-                yield False
-                return
-            self._busy = True
+                return None
             try:
-                yield True
+                self._busy = True
+                return action(*arguments)
             finally:
                 self._busy = False
 
     def locked(self, action: Callable[[], _Value]) -> _Value | None:
-        """For those who work on `control` or `tool_gate`. None if this thread has interrupted us."""
-        with self._exclusive() as entered:
-            if not entered:
-                return None
+        """With the run state up to date. None if this thread has interrupted us."""
+
+        def caught_up() -> _Value:
             self._backlog.work_off()
             return action()
+
+        return self._alone(caught_up)
 
     def _listen(self, run: Run, event: Event) -> None:
         self._examiner.examine(run, event)
@@ -123,30 +121,28 @@ class Pipeline:
         request = read_request(http.endpoint.path, http.body)
         if request is None:
             return None
-        context = Context(request, self._digests)
-        with self._exclusive() as entered:
-            if not entered:
-                return None
-            self._start()
-            exchange.is_postponed = not (
-                self._governor.enforces or self.control.is_on or self.replay or active_scope() or application.twin()
-            )
-            if not exchange.is_postponed:
-                self._backlog.work_off()
-                approach = self._place(http, context, exchange)
-                approach.holds_reply = self._admission.holds_reply(context)
-                if self.replay:
-                    approach.verdict = self.replay.answer(context, http.endpoint.path)
-                    exchange.receive_whole(approach.verdict)
-                    self.after(exchange)
-                    self._backlog.work_off()
-                return approach
+        return self._alone(self._admit, http, Context(request, self._digests), exchange)
+
+    def _admit(self, http: HttpRequest, context: Context, exchange: Exchange) -> Approach | Exchange:
+        self._start()
+        exchange.is_postponed = not (
+            self._governor.enforces or self.control.is_on or self.replay or active_scope() or application.twin()
+        )
+        if exchange.is_postponed:
             if self._backlog.is_full:
                 self._backlog.work_off()
-            self._backlog.add(
-                self._tracker.caller.postpone(partial(self._place, http, context, exchange)), len(http.body)
-            )
+            place = self._tracker.caller.postpone(partial(self._place, http, context, exchange))
+            self._backlog.add(place, len(http.body))
             return exchange
+        self._backlog.work_off()
+        approach = self._place(http, context, exchange)
+        approach.holds_reply = self._admission.holds_reply(context)
+        if self.replay:
+            approach.verdict = self.replay.answer(context, http.endpoint.path)
+            exchange.receive_whole(approach.verdict)
+            self.after(exchange)
+            self._backlog.work_off()
+        return approach
 
     def _place(self, http: HttpRequest, context: Context, exchange: Exchange) -> Approach:
         if held := self._held.take_retried(context, http, self._tracker.caller.get()):
@@ -185,12 +181,13 @@ class Pipeline:
         self._do(lambda: self._holding.drop(approach, held) if held else self._tracker.withdraw(approach.placement))
 
     def apply(self, settings: Settings) -> None:
-        with self._exclusive():
-            # Those calls went out under the old settings.
-            self._backlog.work_off()
+        def switch() -> None:
             self.settings, self._examiner.settings = settings, settings.detectors
             self._examiner.rules = settings.quality.rules
             self._governor.guards, self._governor.budgets.settings = settings.guards, settings.budgets
+
+        # After the calls that went out under the old settings.
+        self._do(switch)
 
     def budget_claims(self, *, is_last: bool) -> list[Claim] | None:
         """None if there is nothing to tell the server or to ask it."""
@@ -263,38 +260,38 @@ class Pipeline:
             self._sink(record)
 
     def tick(self) -> None:
-        with self._exclusive() as entered:
-            if entered:
-                self._backlog.work_off()
-                self._give_up_on_retries(time.monotonic())
-                self._report_slow_calls()
-                self._work.tick()
-                self._tracker.runs.tick()
+        def tick() -> None:
+            self._give_up_on_retries(time.monotonic())
+            self._report_slow_calls()
+            self._work.tick()
+            self._tracker.runs.tick()
+
+        self.locked(tick)
 
     def stop_waiting(self) -> None:
         """For a retry, and for the model call that stray work was for."""
-        with self._exclusive() as entered:
-            if entered:
-                self._backlog.work_off()
-                self._give_up_on_retries(math.inf)
-                self._tracker.placer.settle_strays(math.inf)
+
+        def stop() -> None:
+            self._give_up_on_retries(math.inf)
+            self._tracker.placer.settle_strays(math.inf)
+
+        self.locked(stop)
 
     def close(self, interruption: RunStatus | None = None, error_type: str = "") -> None:
         """The process is ending; see `OpenRuns.close_all`."""
-        with self._exclusive() as entered:
-            if not entered:
-                return
-            self._backlog.work_off()
+
+        def close() -> None:
             for exchange in list(self._open):
                 self.after(exchange)
             self._backlog.work_off()
             self._give_up_on_retries(math.inf)
             self.control.approvals.withdraw_all()
             failure = Failure(error_type) if error_type else None
-            self._work.close(
-                None if interruption == "running" else Ending("error" if failure else "cancelled", failure)
-            )
+            ending = Ending("error" if failure else "cancelled", failure)
+            self._work.close(None if interruption == "running" else ending)
             self._tracker.runs.close_all(interruption, error_type)
+
+        self.locked(close)
 
     def _report_slow_calls(self) -> None:
         for call in [exchange.call for exchange in self._open]:
@@ -303,7 +300,7 @@ class Pipeline:
 
     def _end_stream_left_open(self, context: Context, now: int) -> None:
         """An agent may stop reading once it has the reply, and never close the stream."""
-        caller = self._tracker.caller.get()
+        caller = self._tracker.caller.get() if self._open else None
         exchange = next((item for item in self._open if item.call.placement.step is caller), None) if caller else None
         reply = exchange.result().reply if exchange and exchange.is_stream else None
         if exchange and reply and reply_keys(reply) & newest_turn_keys(context.history):

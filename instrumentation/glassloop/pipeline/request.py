@@ -1,48 +1,52 @@
 """A request as a transport hands it over, and what its headers tell."""
 
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Mapping, Sequence
 from typing import Any
+
+from msgspec import Struct
 
 from glassloop.core.calls import Endpoint
 
-_KEY_HEADERS = ("authorization", "api-key", "x-api-key", "x-goog-api-key")
+Headers = Sequence[tuple[bytes, bytes]]
+
+_KEY_HEADERS = frozenset((b"authorization", b"api-key", b"x-api-key", b"x-goog-api-key"))
 # Shorter keys are placeholders such as "not-needed", which also occur in ordinary text.
 _SHORTEST_KEY = 20
-_AWS_ATTEMPT = re.compile(r"attempt=(\d+)")
+_AWS_ATTEMPT = re.compile(rb"attempt=(\d+)")
 
 
-@dataclass
-class HttpRequest:
+def encode_headers(headers: Mapping[str, Any]) -> Headers:
+    """As httpx has them. It takes long to decode them all."""
+    return [
+        (name.encode(errors="replace"), value if isinstance(value, bytes) else str(value).encode(errors="replace"))
+        for name, value in headers.items()
+    ]
+
+
+class HttpRequest(Struct, frozen=True):
     endpoint: Endpoint
     body: bytes
-    headers: Mapping[str, Any]
+    headers: Headers
 
-    @cached_property
-    def _values(self) -> dict[str, Any]:
-        return {name.lower(): value for name, value in self.headers.items()}
-
-    def _header(self, name: str) -> str:
-        value = self._values.get(name, "")
-        return value.decode("latin-1") if isinstance(value, bytes) else str(value)
+    def _header(self, wanted: bytes) -> bytes:
+        return next((value for name, value in self.headers if name.lower() == wanted), b"")
 
     @property
     def retry_count(self) -> int | None:
         """How many attempts came before, if the SDK says so."""
-        if attempt := _AWS_ATTEMPT.search(self._header("amz-sdk-request")):
+        if attempt := _AWS_ATTEMPT.search(self._header(b"amz-sdk-request")):
             return int(attempt[1]) - 1
-        count = self._header("x-stainless-retry-count")
-        return int(count) if count.isdecimal() else None
+        count = self._header(b"x-stainless-retry-count")
+        return int(count) if count.isdigit() else None
 
     @property
     def secrets(self) -> tuple[str, ...]:
         """Its own credentials, to redact wherever they turn up."""
-        keys = [self._header(name).rpartition(" ")[2] for name in _KEY_HEADERS if name in self._values]
-        return tuple(key for key in keys if len(key) >= _SHORTEST_KEY)
+        keys = [value.rpartition(b" ")[2] for name, value in self.headers if name.lower() in _KEY_HEADERS]
+        return tuple([key.decode(errors="replace") for key in keys if len(key) >= _SHORTEST_KEY])
 
     @property
     def is_signed(self) -> bool:
         """Its signature covers its body, so any edit would be refused."""
-        return self._header("authorization").startswith("AWS4-")
+        return self._header(b"authorization").startswith(b"AWS4-")

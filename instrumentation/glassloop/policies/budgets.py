@@ -2,18 +2,16 @@
 
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from glassloop.core import display
 from glassloop.core.leases import Claim, LeaseReply
 from glassloop.core.policy_settings import Budget, BudgetName, BudgetSettings, limit_of
 from glassloop.core.prices import Bill
-from glassloop.core.settings import ModelPrices
 from glassloop.policies.orders import Order
 from glassloop.runs.book import today
 from glassloop.runs.state import Run
 
-ASSUMED_PRICE = ModelPrices(input=5, output=20)
 _WARNING_SHARE = 0.8
 _IDLE_SECONDS = 5.0
 _MOST_CLAIMS = 1000
@@ -58,8 +56,7 @@ class Budgets:
                 yield name, share
 
     def charge(self, run: Run, bill: Bill) -> None:
-        cost = bill.cost or (self.settings.unpriced != "ignore" and replace(bill, own_prices={"*": ASSUMED_PRICE}).cost)
-        amount = cost.total if cost else 0.0
+        amount = 0.0 if bill.cost is None and self.settings.unpriced == "ignore" else bill.cost_or_assumed
         run.spent += amount
         for _, share in self._daily(run, today()):
             share.spent += amount

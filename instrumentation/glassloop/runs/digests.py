@@ -50,30 +50,37 @@ def stable_hash(*values: str | int) -> int:
 
 
 def digest(message: Message) -> Digest:
-    calls = message.tool_calls
-    call_keys = tuple(call_key(call) for call in calls)
-    results = [part for part in message.parts if isinstance(part, ToolResult)]
-    text = message.text.strip()
-    observation = find_observation(message)
-    leading = ""
-    if message.role == "assistant":
-        said = message.text[: observation.start()] if observation else text
+    call_keys, call_ids, results, result_ids, others = [], [], [], [], []
+    whole = ""
+    for part in message.parts:
+        if type(part) is Text:
+            whole += part.text
+        elif type(part) is ToolCall:
+            call_keys.append(call_key(part))
+            call_ids.append(part.id)
+        elif type(part) is ToolResult:
+            results.append(part.text)
+            result_ids.append(part.id)
+        elif type(part) is Opaque:
+            others.append(part.kind)
+    text, role = whole.strip(), message.role
+    observation = find_observation(message) if text else None
+    opening = ""
+    if role == "assistant" and text:
+        said = whole[: observation.start()] if observation else text
         # Clients often drop inline thinking before they repeat a reply.
-        leading = "".join(said.rpartition("</think>")[2][: OPENING_LENGTH * 4].split())
-    others = tuple(part.kind for part in message.parts if isinstance(part, Opaque))
+        opening = "".join(said.rpartition("</think>")[2][: OPENING_LENGTH * 4].split())[:OPENING_LENGTH]
     return Digest(
-        role=message.role,
-        fingerprint=stable_hash(message.role, text, *call_keys, *others, *(result.text for result in results)),
-        call_keys=call_keys,
-        call_ids=tuple(call.id for call in calls),
-        opening=leading[:OPENING_LENGTH],
-        result_ids=tuple(result.id for result in results),
+        role=role,
+        fingerprint=stable_hash(role, text, *call_keys, *others, *results),
+        call_keys=tuple(call_keys),
+        call_ids=tuple(call_ids),
+        opening=opening,
+        result_ids=tuple(result_ids),
         observes=observation is not None,
-        is_summary=is_summary(text),
+        is_summary=bool(text) and is_summary(text),
         tokens=estimate_tokens(message),
-        passages=_passages(
-            "\n".join([text, *(result.text for result in results)]) if message.role != "assistant" else ""
-        ),
+        passages=_NO_PASSAGES if role == "assistant" else _passages("\n".join([text, *results])),
     )
 
 
@@ -106,7 +113,7 @@ def call_key(call: ToolCall) -> int:
 
 
 def find_observation(message: Message) -> re.Match[str] | None:
-    if not any(isinstance(part, Text) for part in message.parts) or message.role == "system":
+    if message.role == "system":
         return None
     text = message.text
     if message.role == "assistant":

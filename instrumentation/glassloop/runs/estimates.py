@@ -15,7 +15,7 @@ _ATTACHMENTS = ("image", "audio", "file", "document")
 
 
 def estimate_tokens(message: Message) -> int:
-    return _TOKENS_PER_MESSAGE + sum(_part_tokens(part) for part in message.parts)
+    return _TOKENS_PER_MESSAGE + sum(map(_part_tokens, message.parts))
 
 
 def _part_tokens(part: Part) -> int:

@@ -7,7 +7,8 @@ rewrite them. So a request follows the reply that it names or repeats.
 from collections import OrderedDict, deque
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from glassloop.core.calls import Reply
 from glassloop.runs.context import Context
@@ -36,15 +37,14 @@ class Answer:
     followed: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class Match:
+class Match(Struct, frozen=True):
     answer: Answer
     # Where the request repeats the reply. Empty, at the start, if it only names it.
     turn: range
     ambiguous: bool = False
 
 
-class Asker(NamedTuple):
+class Asker(Struct, frozen=True):
     """What is known of the code that makes a request."""
 
     # The last step begun in this thread or task. It only ever breaks a tie.
@@ -158,7 +158,7 @@ class ReplyIndex:
         return self._find_by_result_id(context.history)
 
     def _find_repeated(self, history: Sequence[Digest], turn: range, asker: Asker, *, is_newest: bool) -> Match | None:
-        caller, own_run, user = asker
+        caller, own_run, user = asker.caller, asker.run, asker.user
         repeated = history[turn.start : turn.stop]
         keys = _repeat_keys(repeated)
         # Behind a reply that we never saw, one that has been followed belongs to a look-alike conversation.

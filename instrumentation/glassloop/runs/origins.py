@@ -7,7 +7,6 @@ a server, code with no context is as likely to be the start of someone else's re
 import sys
 import threading
 import weakref
-from contextlib import suppress
 from typing import Any
 
 
@@ -21,9 +20,10 @@ class Origin:
     def __init__(self) -> None:
         self._is_main_thread = _on_main_thread()
         self._task: weakref.ref[Any] | None = None
-        if asyncio := sys.modules.get("asyncio"):
-            with suppress(RuntimeError, TypeError):
-                self._task = weakref.ref(asyncio.current_task())
+        # The public way to ask raises where there is no loop, which is slow.
+        if (events := sys.modules.get("asyncio.events")) and events._get_running_loop():
+            task = sys.modules["asyncio"].current_task()
+            self._task = task and weakref.ref(task)
 
     def may_have_started_current_code(self) -> bool:
         task = self._task() if self._task else None

@@ -18,9 +18,9 @@ _BUILT_IN_PATTERNS = (
     r"\ATraceback \(most recent call last\)",
     r"\AAn error occurred while running the tool",
     # A document may begin in these ways too, so they count only in a short result.
-    r"(?is)\A(?=.{0,300}\Z)\s*(?:(?:error|exception|failed)[:!]|(?:failed|unable) to |could ?n.t |an error )",
-    r"(?is)\A(?=.{0,300}\Z)\s*(?:(?:the )?(?:tool|request|call|connection) (?:\S+ )?(?:failed|timed out)|timed out)",
-    r"(?s)\A(?=.{0,300}\Z)\s*(?:HTTP |Error )?(?P<code>40[0-9]|429|50[0-4]):? (?:Bad|Not|Una|Forb|Too|Int|Serv|Gate)",
+    r"(?is)\A(?=.{0,300}+\Z)\s*(?:(?:error|exception|failed)[:!]|(?:failed|unable) to |could ?n.t |an error )",
+    r"(?is)\A(?=.{0,300}+\Z)\s*(?:(?:the )?(?:tool|request|call|connection) (?:\S+ )?(?:failed|timed out)|timed out)",
+    r"(?s)\A(?=.{0,300}+\Z)\s*(?:HTTP |Error )?(?P<code>40[0-9]|429|50[0-4]):? (?:Bad|Not|Una|Forb|Too|Int|Serv|Gate)",
 )
 _FLAGS = {"isError": True, "is_error": True, "success": False, "ok": False}
 _CODE = re.compile(r"[\w.\-]{1,64}", re.ASCII)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
+from functools import lru_cache
 
 from msgspec import Struct
 
@@ -10,7 +11,7 @@ from glassloop.core.calls import Reply
 from glassloop.core.messages import ToolResult
 from glassloop.core.secrets import redact
 from glassloop.runs.context import Context
-from glassloop.runs.digests import call_key, find_observation, stable_hash
+from glassloop.runs.digests import find_observation, stable_hash
 from glassloop.runs.state import AskedTool, Step
 
 # Pydantic AI's and smolagents' names for the tool that carries the final answer.
@@ -35,17 +36,21 @@ class Found(Struct, frozen=True):
     stored: tuple[str, int] | None = None
 
 
-def note_asked_tools(step: Step, reply: Reply, output_tools: Sequence[str]) -> None:
-    if not reply.choices:
-        return
+@lru_cache(maxsize=256)
+def _read_name(name: str, output_tools: tuple[str, ...]) -> tuple[str, bool]:
+    """As it is recorded, and whether it is that of an output tool."""
+    name = redact(name)[:_LONGEST_NAME]
+    return name, any(fnmatchcase(name, pattern) for pattern in (*OUTPUT_TOOLS, *output_tools))
+
+
+def note_asked_tools(step: Step, reply: Reply, call_keys: Sequence[int], output_tools: tuple[str, ...]) -> None:
     message = reply.choices[0]
-    step.tools = [
-        AskedTool(redact(call.name)[:_LONGEST_NAME], call.kind, call.id[:_LONGEST_NAME], call_key(call), call.arguments)
-        for call in message.tool_calls
-    ]
+    for call, key in zip(message.tool_calls, call_keys, strict=True):
+        # With room to spare, or the cut could leave half a secret.
+        name, is_output = _read_name(call.name[: 8 * _LONGEST_NAME], output_tools)
+        step.tools.append(AskedTool(name, call.kind, call.id[:_LONGEST_NAME], key, call.arguments))
+        step.answers_by_tool |= is_output
     step.paused = reply.paused
-    patterns = (*OUTPUT_TOOLS, *output_tools)
-    step.answers_by_tool = any(fnmatchcase(tool.name, p) for tool in step.tools for p in patterns)
     if not step.tools and "Final Answer" not in message.text and (action := _ACTION.search(message.text)):
         step.action = redact(action[1] or action[2])
         given = message.text[action.end() :].partition("Observation")[0]

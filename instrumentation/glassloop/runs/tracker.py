@@ -261,10 +261,10 @@ class Tracker:
         if not run.ending_is_known:
             run.ending, run.error_type = ENDINGS[outcome], error_type
         if reply and reply.choices:
+            choices = list(map(digest, reply.choices))
             if outcome != "error":
-                note_asked_tools(step, reply, self._settings.tools.output_tools)
+                note_asked_tools(step, reply, choices[0].call_keys, self._settings.tools.output_tools)
                 run.ledger.totals.tool_calls += len(step.tools)
-            choices = [digest(choice) for choice in reply.choices]
             self._replies.add(step, context, reply, choices)
             if not step.tools or step.answers_by_tool:
                 ending = seam(run.identity.user, context.history, choices[:1])

@@ -11,6 +11,7 @@ from glassloop.core.faults import contained
 from glassloop.core.patching import replaces
 from glassloop.core.verdicts import Answer
 from glassloop.pipeline.pipeline import CurrentPipeline
+from glassloop.pipeline.request import encode_headers
 from glassloop.transports.gate import Gate, begin
 from glassloop.transports.tee import Tee
 from glassloop.transports.watching import Watched, is_model_path
@@ -58,7 +59,8 @@ def _begin(pipeline: CurrentPipeline, session: Any, method: str, url: Any, optio
     body = options.get("data") if options.get("json") is None else session.json_serialize(options["json"])
     if not isinstance(body, bytes | str):
         return None
-    headers = {**session.headers, **dict(options.get("headers") or {})}
+    given = {**session.headers, **dict(options.get("headers") or {})}
+    headers = encode_headers({name.lower(): value for name, value in given.items()})
     return begin(pipeline(), str(session._build_url(url)), headers, body.encode() if isinstance(body, str) else body)
 
 

@@ -11,6 +11,7 @@ from glassloop.core.faults import contained
 from glassloop.core.patching import replaces
 from glassloop.core.verdicts import Answer
 from glassloop.pipeline.pipeline import CurrentPipeline
+from glassloop.pipeline.request import encode_headers
 from glassloop.transports.gate import begin
 from glassloop.transports.tee import SyncTee
 from glassloop.transports.watching import Watched, is_model_path
@@ -26,7 +27,7 @@ def patch(endpoint: ModuleType, current_pipeline: CurrentPipeline) -> None:
         with contained("reading a request"):
             if is_model_path(request.method, request.url) and isinstance(body := request.body, bytes | str):
                 raw = body.encode() if isinstance(body, str) else body
-                gate = begin(current_pipeline(), request.url, request.headers, raw)
+                gate = begin(current_pipeline(), request.url, encode_headers(request.headers), raw)
         if gate is None:
             return send(self, request)
         while isinstance(watched := gate.pass_through(), Watched):

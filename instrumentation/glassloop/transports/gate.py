@@ -4,7 +4,6 @@ import sys
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
 from urllib.parse import quote, urlsplit
 
 from glassloop.core.faults import contained
@@ -13,14 +12,14 @@ from glassloop.pipeline.admission import Approach
 from glassloop.pipeline.exchange import Exchange
 from glassloop.pipeline.holding import UNCHECKED
 from glassloop.pipeline.pipeline import Pipeline
-from glassloop.pipeline.request import HttpRequest
+from glassloop.pipeline.request import Headers, HttpRequest
 from glassloop.transports.watching import Watched, endpoint_of
 
 # A reply that we hand over is decoded, and may be of another length.
 _OF_THE_TRANSFER = ("content-length", "content-encoding", "transfer-encoding")
 
 
-def begin(pipeline: Pipeline, url: str, headers: Mapping[str, Any], body: bytes) -> "Gate | None":
+def begin(pipeline: Pipeline, url: str, headers: Headers, body: bytes) -> "Gate | None":
     with contained("reading a request"):
         approach = pipeline.before(HttpRequest(endpoint_of(url.partition("?")[0]), body, headers))
         return Gate(pipeline, approach, url) if approach else None

@@ -67,7 +67,7 @@ class _Hook:
             url = str(request.url)
             # Any other kind of body could be read only once, and is the caller's.
             if is_model_path(request.method, url) and isinstance(request.stream, self._httpx.ByteStream):
-                return begin(self._pipeline(), url, request.headers, request.read())
+                return begin(self._pipeline(), url, request.headers.raw, request.read())
         return None
 
     def edited(self, request: Any, watched: Watched) -> Any:

@@ -3,7 +3,6 @@
 import logging
 import os
 import time
-from dataclasses import replace
 
 from msgspec import Struct
 
@@ -14,7 +13,6 @@ from glassloop.core.records import EvaluationRecord
 from glassloop.core.secrets import redact
 from glassloop.core.settings import Settings
 from glassloop.dialects import openai_chat
-from glassloop.policies.budgets import ASSUMED_PRICE
 from glassloop.runs.book import today
 from glassloop_server.control.database import Database
 from glassloop_server.ingest.intake import store_records
@@ -195,5 +193,4 @@ class Judge:
 
 def _cost(usage: Usage, settings: Settings) -> float:
     bill = Bill(usage, (settings.judge.model,), "", settings.judge.url, "", time.time_ns(), settings.prices)
-    cost = bill.cost or replace(bill, own_prices={"*": ASSUMED_PRICE}).cost
-    return cost.total if cost else 0.0
+    return bill.cost_or_assumed
