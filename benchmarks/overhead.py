@@ -1,10 +1,12 @@
 """CPU that each instrumentation adds to the bare openai SDK, export included."""
 
+import os
 import statistics
 import sys
 from contextlib import ExitStack
+from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from benchmarks.harness import Report, scratch_machine
 from tests.support.model import ScriptedModel
@@ -13,10 +15,18 @@ from tests.support.processes import ROOT
 from tests.support.wire import Turn
 
 PEERS = ("official", "traceloop", "langfuse")
+TOOLS = ("glassloop", *PEERS)
 # The most that we may add, as a multiple of what the best peer adds.
 TARGETS = {"100-step loop": 0.5, "10-step loop": 1.0, "500-chunk stream": 0.25}
 FIRST = "first response"
-TURNS = 4
+REPEATS = 2
+
+
+class Pair(NamedTuple):
+    """Milliseconds for the same work at the same time."""
+
+    bare: float
+    watched: float
 
 
 def script(request: dict[str, Any]) -> Any:
@@ -26,39 +36,52 @@ def script(request: dict[str, Any]) -> Any:
     return Turn(tools=[(f"tool_{done % 5}", {"page": done})]) if done < steps else Turn("Done.")
 
 
-def measure(rounds: int) -> dict[str, dict[str, list[float]]]:
-    """The processes take short turns, so that a slow spell of the machine falls on all of them."""
-    tools = ["bare", "glassloop", *PEERS]
-    results: dict[str, dict[str, list[float]]] = {name: {tool: [] for tool in tools} for name in (*TARGETS, FIRST)}
+def in_turns(name: str, agents: list[Any]) -> list[float]:
+    """A shared machine's speed can double from one second to the next, so the turns are far shorter than that."""
+    lines = [name] * len(agents)
+    while True:
+        for place, agent in enumerate(agents):
+            print(lines[place], file=agent.stdin, flush=True)
+            lines[place] = next(agent.stdout).strip()
+        if all(lines):
+            return list(map(float, lines))
+
+
+def measure(rounds: int) -> dict[str, dict[str, list[Pair]]]:
+    results: dict[str, dict[str, list[Pair]]] = {name: {tool: [] for tool in TOOLS} for name in (*TARGETS, FIRST)}
     command = [str(ROOT / ".tools/peers/bin/python"), "-P", str(Path(__file__).with_name("overhead_agent.py"))]
+    # Each core has slow spells of its own, so the agents share one. The model and the sink get the others.
+    *others, core = sorted(os.sched_getaffinity(0))
+    os.sched_setaffinity(0, others)
     with ScriptedModel() as model, Sink() as sink, scratch_machine(model.url) as machine:
         model.script, sink.add = script, lambda signal, body: None
         for _ in range(rounds):
             with ExitStack() as stack:
-                agents = {}
-                for tool in tools:
-                    agents[tool] = stack.enter_context(machine.start(*command, tool, sink.url, stderr=None))
-                    results[FIRST][tool].append(float(agents[tool].stdout.readline()))
-                for name in [*TARGETS] * TURNS:
-                    tools.append(tools.pop(0))
-                    for tool in tools:
-                        before = sink.bytes_on_wire
-                        print(name, file=agents[tool].stdin, flush=True)
-                        results[name][tool].append(float(agents[tool].stdout.readline()))
-                        model.received.clear()
-                        if tool != "bare" and sink.bytes_on_wire == before:
-                            sys.exit(f"{tool} did not export, so its figures would mean nothing")
+                agents, first = {}, {}
+                for tool in ("bare", *TOOLS):
+                    process = machine.start("taskset", "-c", str(core), *command, tool, sink.url, stderr=None)
+                    agents[tool] = stack.enter_context(process)
+                    first[tool] = float(process.stdout.readline())
+                for tool in TOOLS:
+                    results[FIRST][tool].append(Pair(first["bare"], first[tool]))
+                for name, tool in product([*TARGETS] * REPEATS, TOOLS):
+                    before = sink.bytes_on_wire
+                    results[name][tool].append(Pair(*in_turns(name, [agents["bare"], agents[tool]])))
+                    model.received.clear()
+                    if sink.bytes_on_wire == before:
+                        sys.exit(f"{tool} did not export, so its figures would mean nothing")
     return results
 
 
 def main() -> None:
     results, report = measure(int(sys.argv[1]) if sys.argv[1:] else 5), Report()
     for name, figures in results.items():
-        report.figure(f"{name}: bare", f"{statistics.median(figures['bare']):.2f} ms")
+        usual = statistics.median(pair.bare for pairs in figures.values() for pair in pairs)
+        report.figure(f"{name}: bare", f"{usual:.2f} ms")
         added = {}
-        for tool in ("glassloop", *PEERS):
-            differences = [own - bare for own, bare in zip(figures[tool], figures["bare"], strict=True)]
-            low, added[tool], high = statistics.quantiles(differences, method="inclusive")
+        for tool, pairs in figures.items():
+            at_usual_speed = [(pair.watched / pair.bare - 1) * usual for pair in pairs]
+            low, added[tool], high = statistics.quantiles(at_usual_speed, method="inclusive")
             report.figure(f"{name}: added by {tool}", f"{added[tool]:.2f} ms ({low:.2f} to {high:.2f})")
         best = min(added[peer] for peer in PEERS) if name in TARGETS else added["official"]
         ratio, target = added["glassloop"] / best, TARGETS.get(name, 1.0)

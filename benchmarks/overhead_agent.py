@@ -1,6 +1,7 @@
 """One process of the overhead benchmark: python overhead_agent.py TOOL SINK_URL.
 
-It prints the time to its first response, and then measures each workload that is named on its input.
+It prints the time to its first response, and then measures each workload that is named on its input. It does that in
+short turns: after each it prints an empty line and waits for one, and after the last it prints the figure.
 """
 
 import gc
@@ -8,10 +9,13 @@ import importlib
 import os
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 Flush = Callable[[], object]
+# Yields after each turn, with the number of calls in it.
+Work = Iterator[int]
+CALLS_IN_A_TURN = 10
 
 
 def with_otel(instrumentor: str, sink: str) -> Flush:
@@ -53,33 +57,38 @@ def text(size: int) -> str:
     return " ".join(os.urandom(3).hex() for _ in range(size // 7))
 
 
-def loop(client: Any, steps: int) -> int:
+def loop(client: Any, steps: int) -> Work:
     schema = {"type": "object", "properties": {"page": {"type": "integer"}}}
     tools = [{"type": "function", "function": {"name": f"tool_{n}", "parameters": schema}} for n in range(5)]
     messages = [{"role": "system", "content": text(2048)}, {"role": "user", "content": f"{steps} steps"}]
-    for _ in range(steps):
+    for step in range(1, steps + 1):
         message = client.chat.completions.create(model="gpt-4o", messages=messages, tools=tools).choices[0].message
         if message.tool_calls:
             messages.append(message.model_dump(exclude_none=True))
             messages.append({"role": "tool", "tool_call_id": message.tool_calls[0].id, "content": text(2048)})
-    return steps
+        if step % CALLS_IN_A_TURN == 0:
+            yield CALLS_IN_A_TURN
 
 
-def stream(client: Any) -> int:
+def stream(client: Any) -> Work:
     options = {"stream": True, "stream_options": {"include_usage": True}}
     for _ in client.chat.completions.create(
         model="gpt-4o", messages=[{"role": "user", "content": text(200)}], **options
     ):
         pass
-    return 1
+    yield 1
 
 
-def cpu_per_call(work: Callable[[], int], times: int, flush: Flush) -> float:
+def cpu_per_call(work: Callable[[], Work], times: int, flush: Flush) -> float:
     """In milliseconds, for all threads of the process."""
     flush()
     gc.collect()
-    start = time.process_time()
-    calls = sum(work() for _ in range(times))
+    start, calls = time.process_time(), 0
+    for _ in range(times):
+        for made in work():
+            calls += made
+            print(flush=True)
+            input()
     flush()
     return (time.process_time() - start) * 1000 / calls
 
@@ -90,11 +99,11 @@ def main() -> None:
     import openai
 
     client = openai.OpenAI()
-    loop(client, 1)
+    list(loop(client, 1))
     print((time.perf_counter() - start) * 1000, flush=True)
-    loop(client, 10)
-    stream(client)
-    workloads: dict[str, tuple[Callable[[], int], int]] = {
+    list(loop(client, 10))
+    list(stream(client))
+    workloads: dict[str, tuple[Callable[[], Work], int]] = {
         "100-step loop": (lambda: loop(client, 100), 1),
         "10-step loop": (lambda: loop(client, 10), 20),
         "500-chunk stream": (lambda: stream(client), 20),
