@@ -18,6 +18,8 @@ class Entry(Struct, frozen=True, gc=False):
     kind: Literal["message", "field", "parameters"]
     slot: str
     raw: Encoded
+    # A hash of the three, good within this process.
+    key: int
 
 
 class Request(Struct, frozen=True, kw_only=True):

@@ -67,6 +67,10 @@ def split_object(data: Encoded) -> dict[str, Encoded]:
         return {key: json.dumps(value).encode() for key, value in obj(loads(data)).items()}
 
 
+def join_object(fields: dict[str, Encoded]) -> bytes:
+    return b"{%b}" % b",".join([b"%b:%b" % (dumps(key), value) for key, value in fields.items()])
+
+
 def split_array(data: Encoded) -> list[Encoded]:
     """An array's items, still encoded. Empty if the document is no array."""
     try:

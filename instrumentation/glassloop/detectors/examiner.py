@@ -135,7 +135,7 @@ class Examiner:
             facts, has_read = self._memory_of(run), any(fact.kind == "recalled" for fact in trail.found)
             for key in [key for key, fact in facts.items() if fact in trail.stored and (has_read or not fact.reached)]:
                 del facts[key]
-        trail.history, trail.passages, trail.stored, trail.found = [], set(), [], []
+        trail.history, trail.passages, trail.stored, trail.found = (), set(), [], []
         # A run that stopped at a tool may yet go on, as after a person's approval.
         if not run.left_tools_unanswered and run.status == "completed":
             run.trail = Trail(trail.run_id, findings=trail.findings)

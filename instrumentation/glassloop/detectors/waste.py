@@ -18,7 +18,7 @@ _EVERY = 6
 
 def note_history(trail: Trail, context: Context) -> int:
     """Count the passages that this request holds more than once. Returns how many messages were in the last one too."""
-    history = [item.fingerprint for item in context.history]
+    history = context.fingerprints
     known = len(trail.history) if history[: len(trail.history)] == trail.history else 0
     if not known:
         trail.passages, trail.duplicated = set(), 0

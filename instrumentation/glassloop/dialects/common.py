@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from glassloop.core import jsonio
-from glassloop.core.calls import Entry, Failure
+from glassloop.core.calls import Failure
 from glassloop.core.jsonio import Encoded, Object, as_text, obj, objects, string
 from glassloop.core.messages import (
     Message,
@@ -18,6 +18,7 @@ from glassloop.core.messages import (
     ToolDefinition,
     ToolResult,
 )
+from glassloop.dialects.entries import entry, messages
 
 # Tool calls, and the text of each one's result.
 Results = Sequence[tuple[ToolCall, str]]
@@ -48,13 +49,12 @@ class Body:
         tool_slots: Sequence[str] = ("tools", "functions"),
     ) -> None:
         remaining = dict(fields)
-        tools = [Entry("field", s, remaining.pop(s)) for s in tool_slots if s in remaining]
-        self.history = [Entry("field", s, remaining.pop(s)) for s in prompt_slots if s in remaining]
+        tools = [entry("field", slot, bytes(remaining.pop(slot))) for slot in tool_slots if slot in remaining]
+        self.history = [entry("field", slot, bytes(remaining.pop(slot))) for slot in prompt_slots if slot in remaining]
         if (raw := remaining.pop(history_slot, None)) is not None:
-            messages = [Entry("message", history_slot, item) for item in jsonio.split_array(raw)]
-            self.history += messages or [Entry("field", history_slot, raw)]
-        rest = b"{%b}" % b",".join(b"%b:%b" % (jsonio.dumps(k), bytes(v)) for k, v in remaining.items())
-        self.setup = [Entry("parameters", "", rest), *tools]
+            self.history += messages(history_slot, raw) or [entry("field", history_slot, raw)]
+        rest = jsonio.join_object(remaining)
+        self.setup = [entry("parameters", "", rest), *tools]
         self.values: Object = jsonio.loads(rest)
 
     def model(self, path: str) -> str:

@@ -1,7 +1,6 @@
 """OpenAI Chat Completions, as OpenAI, Azure and compatible hosts speak it."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -177,7 +176,6 @@ class _TextChunk(Struct, gc=False):
 
 
 _decode_text_chunk = Decoder(_TextChunk).decode
-_decode_text_chunks = Decoder(list[_TextChunk]).decode
 
 
 def _chunks(events: list[bytes]) -> Iterator[Object]:
@@ -185,12 +183,7 @@ def _chunks(events: list[bytes]) -> Iterator[Object]:
     pieces: list[str] = []
     # The first few carry the reply's id and model, whatever else they hold.
     yield from decode_events(events[:3])
-    rest = events[3:]
-    with suppress(ValueError, RecursionError):
-        # Most often, so do all but the last few.
-        middle = _decode_text_chunks(b"[%b]" % b",".join(rest[:-3]))
-        pieces, rest = [chunk.choices[0].delta.content for chunk in middle], rest[-3:]
-    for event in [*rest, b""]:
+    for event in [*events[3:], b""]:
         try:
             pieces.append(_decode_text_chunk(event).choices[0].delta.content)
         except (ValueError, RecursionError):

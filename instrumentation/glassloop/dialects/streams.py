@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 from glassloop.core import jsonio
 from glassloop.core.jsonio import Object
+from glassloop.dialects.text_runs import join_text_chunks
 
 Framing = Literal["sse", "ndjson", "aws", "aws_chunks"]
 # A whole reply, or a stream's framing and its events.
@@ -35,7 +36,7 @@ def split_stream(content_type: str, body: bytes) -> list[bytes] | None:
         return body.splitlines()
     if "json" in content_type:
         return list(_array_items(body)) if body.lstrip().startswith(b"[") else None
-    return split_events(body)
+    return split_events(join_text_chunks(body))
 
 
 def split_events(body: bytes) -> list[bytes]:
@@ -97,7 +98,7 @@ def decode_events(events: Iterable[bytes]) -> Iterator[Object]:
     """Leaves out what is no JSON object: an end marker, a keep-alive, or an event that was cut short."""
     for event in events:
         try:
-            value = jsonio.loads(event)
+            value = jsonio.loads(event) if b"{" in event else None
         except ValueError:
             continue
         if isinstance(value, dict):

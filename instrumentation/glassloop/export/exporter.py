@@ -1,6 +1,5 @@
 """The queue between the agent and the network. The agent appends; a thread does everything else."""
 
-import gzip
 import threading
 import time
 from collections import deque
@@ -26,7 +25,6 @@ _METRICS_SECONDS = 5.0
 _QUEUE_BYTES = 64_000_000
 _HURRY_BYTES = 4_000_000
 _RECORD_BYTES = 1000
-_GZIP_LEVEL = 1
 # Losses are reported at this pace, or a refused report would cause the next one at once.
 _LOSS_REPORT_SECONDS = 30.0
 
@@ -124,7 +122,7 @@ class Exporter:
                 records += losses
             for signal, batch in Encoder(self._resource, self._content, self._traces_url(records)).encode(records):
                 if signal in self._couriers:
-                    self._couriers[signal].post(gzip.compress(batch, _GZIP_LEVEL))
+                    self._couriers[signal].post(_gzipped(batch))
             if self._meter:
                 self._measure(self._meter, records)
             if records and self._tally:
@@ -144,7 +142,7 @@ class Exporter:
                 meter.observe(record)
         if time.monotonic() >= self._report_metrics_at and (batch := meter.take_batch()):
             self._report_metrics_at = time.monotonic() + _METRICS_SECONDS
-            self._couriers["metrics"].post(gzip.compress(batch, _GZIP_LEVEL))
+            self._couriers["metrics"].post(_gzipped(batch))
 
     def _start_couriers(self) -> None:
         from glassloop.export.courier import Courier
@@ -163,6 +161,13 @@ class Exporter:
             from glassloop.export.meter import Meter
 
             self._meter = Meter(self._resource)
+
+
+def _gzipped(batch: bytes) -> bytes:
+    """In a quarter of zlib's time."""
+    from isal import igzip
+
+    return igzip.compress(batch, compresslevel=1)
 
 
 def _losses() -> list[Record]:

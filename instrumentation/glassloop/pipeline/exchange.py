@@ -1,6 +1,5 @@
 """A model call, and each HTTP exchange that it takes."""
 
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -60,21 +59,16 @@ class Exchange:
     call: Call = field(init=False, repr=False)
     is_postponed: bool = False
     response: HttpResponse | None = None
-    chunks: list[bytes] = field(default_factory=list)
+    body: bytearray = field(default_factory=bytearray)
     first_chunk_at: int | None = None
     end: int | None = None
     read_to_end: bool = False
     # What interrupted the exchange, if anything did.
     failure: Failure | None = None
 
-    def receive(self, chunk: bytes) -> None:
-        if self.first_chunk_at is None:
-            self.first_chunk_at = time.time_ns()
-        self.chunks.append(chunk)
-
     def receive_whole(self, answer: Answer) -> None:
         self.response = HttpResponse(answer.status, answer.headers.get("content-type", ""), should_retry=False)
-        self.chunks, self.read_to_end = [answer.body], True
+        self.body[:], self.read_to_end = answer.body, True
 
     @property
     def is_stream(self) -> bool:
@@ -86,7 +80,7 @@ class Exchange:
         stopped: Outcome = "error" if self.failure else "cancelled"
         if self.response is None:
             return Result(stopped, failure=self.failure)
-        body = self.response.decode(b"".join(self.chunks))
+        body = self.response.decode(bytes(self.body))
         if self.response.status >= 300:
             return Result("error", failure=read_error(self.response.status, body))
 

@@ -8,6 +8,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
+from msgspec.structs import replace
+
 from glassloop.core.calls import Attempt, Failure
 from glassloop.core.faults import contained
 from glassloop.core.leases import Claim, LeaseReply
@@ -131,7 +133,8 @@ class Pipeline:
         if exchange.is_postponed:
             if self._backlog.is_full:
                 self._backlog.work_off()
-            place = self._tracker.caller.postpone(partial(self._place, http, context, exchange))
+            # It is not going to be edited, and to hold its memory would slow the agent's next request.
+            place = self._tracker.caller.postpone(partial(self._place, replace(http, body=b""), context, exchange))
             self._backlog.add(place, len(http.body))
             return exchange
         self._backlog.work_off()
@@ -208,7 +211,7 @@ class Pipeline:
         if isinstance(error, Exception):
             exchange.failure = Failure(type(error).__name__, str(error))
         if exchange.is_postponed:
-            self._backlog.add(partial(self._settle, exchange), sum(map(len, exchange.chunks)))
+            self._backlog.add(partial(self._settle, exchange), len(exchange.body))
         else:
             self._do(partial(self._settle, exchange))
 
@@ -322,7 +325,7 @@ class Pipeline:
         result = Result("error", failure=Failure("unparsable_reply"), unparsed=True)
         with contained("reading a reply"):
             result = exchange.result()
-        exchange.chunks = []
+        exchange.body.clear()
         status = exchange.response.status if exchange.response else None
         error_type = result.failure.type if result.failure else ""
         exchange.call.attempts.append(Attempt(exchange.start, exchange.end or 0, status, error_type))

@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator
 
-from xxhash import xxh3_64_intdigest
-
 from glassloop.core.calls import Request
 from glassloop.core.messages import Message, ToolDefinition
 from glassloop.dialects import read_entry
@@ -13,16 +11,14 @@ from glassloop.runs.estimates import estimate_tokens
 _CACHED_DIGESTS = 8192
 _CACHED_TOOL_LISTS = 32
 
-EntryKey = tuple[str, str, int]
-
 
 class DigestCache:
     """Two generations: dropping the older one costs less than keeping a strict order of use."""
 
     def __init__(self) -> None:
-        self.recent: dict[EntryKey, Digest] = {}
-        self.older: dict[EntryKey, Digest] = {}
-        self.tools: dict[tuple[EntryKey, ...], dict[str, ToolDefinition]] = {}
+        self.recent: dict[int, Digest] = {}
+        self.older: dict[int, Digest] = {}
+        self.tools: dict[tuple[int, ...], dict[str, ToolDefinition]] = {}
 
     def age(self) -> None:
         if len(self.recent) > _CACHED_DIGESTS:
@@ -33,14 +29,14 @@ class DigestCache:
 
 class Context:
     def __init__(self, request: Request, cache: DigestCache) -> None:
-        """Hashes the body while it is in the processor's cache. The rest waits until it is needed."""
         self.request = request
         self.entries = request.setup + request.history
-        self.keys: list[EntryKey] = [(entry.kind, entry.slot, xxh3_64_intdigest(entry.raw)) for entry in self.entries]
+        self.keys = [entry.key for entry in self.entries]
         self.history_start = len(request.setup)
         self._messages: dict[int, Message] = {}
         self._cache = cache
         self._history: list[Digest] | None = None
+        self._fingerprints: tuple[int, ...] | None = None
 
     @property
     def history(self) -> list[Digest]:
@@ -49,6 +45,12 @@ class Context:
             known, keys = self._cache.recent.get, enumerate(self.keys[self.history_start :], self.history_start)
             self._history = [known(key) or self._digest(position, self._cache) for position, key in keys]
         return self._history
+
+    @property
+    def fingerprints(self) -> tuple[int, ...]:
+        if self._fingerprints is None:
+            self._fingerprints = tuple([item.fingerprint for item in self.history])
+        return self._fingerprints
 
     def _digest(self, position: int, cache: DigestCache) -> Digest:
         key = self.keys[position]

@@ -99,7 +99,7 @@ class ReplyIndex:
         names = {"response": reply.id, "conversation": context.request.provider_conversation_id}
         keys |= {(kind, name) for kind, name in names.items() if name}
         said = frozenset(choice.fingerprint for choice in choices)
-        history = tuple([item.fingerprint for item in context.history])
+        history = context.fingerprints
         answer = Answer(step, frozenset(keys), call_ids, said, hash(history), history[-_COMPARED_MESSAGES:])
         for key in keys:
             self._unfollowed.setdefault(key, {})[answer] = None
@@ -153,12 +153,13 @@ class ReplyIndex:
             if named := self._unfollowed.get(key) or self._followed.get(key):
                 return Match(_caller_or_newest(list(named), asker.caller), range(0))
         for age, turn in enumerate(_assistant_turns(context.history)):
-            if match := self._find_repeated(context.history, turn, asker, is_newest=age == 0):
+            if match := self._find_repeated(context, turn, asker, is_newest=age == 0):
                 return match
         return self._find_by_result_id(context.history)
 
-    def _find_repeated(self, history: Sequence[Digest], turn: range, asker: Asker, *, is_newest: bool) -> Match | None:
+    def _find_repeated(self, context: Context, turn: range, asker: Asker, *, is_newest: bool) -> Match | None:
         caller, own_run, user = asker.caller, asker.run, asker.user
+        history = context.history
         repeated = history[turn.start : turn.stop]
         keys = _repeat_keys(repeated)
         # Behind a reply that we never saw, one that has been followed belongs to a look-alike conversation.
@@ -167,7 +168,7 @@ class ReplyIndex:
         if not candidates:
             return None
 
-        before = tuple([item.fingerprint for item in history[: turn.start]])
+        before = context.fingerprints[: turn.start]
         whole, tail = hash(before), set(before[-_COMPARED_MESSAGES:])
         previous = before[-1] if before else None
         after_system = not before or history[turn.start - 1].role == "system"

@@ -51,9 +51,11 @@ def note_asked_tools(step: Step, reply: Reply, call_keys: Sequence[int], output_
         step.tools.append(AskedTool(name, call.kind, call.id[:_LONGEST_NAME], key, call.arguments))
         step.answers_by_tool |= is_output
     step.paused = reply.paused
-    if not step.tools and "Final Answer" not in message.text and (action := _ACTION.search(message.text)):
+    text = "" if step.tools else message.text
+    may_act = ("Action Input" in text or '"action_input"' in text) and "Final Answer" not in text
+    if may_act and (action := _ACTION.search(text)):
         step.action = redact(action[1] or action[2])
-        given = message.text[action.end() :].partition("Observation")[0]
+        given = text[action.end() :].partition("Observation")[0]
         step.action_key = stable_hash(step.action, "".join(given.split()))
 
 

@@ -102,7 +102,7 @@ class Trail:
     # The newest step or decision that the agent has declared since.
     intent: str = ""
     # The history of the newest request, the passages in it, and how many characters of them are repeats.
-    history: list[int] = field(default_factory=list)
+    history: tuple[int, ...] = ()
     passages: set[int] = field(default_factory=set)
     duplicated: int = 0
     findings: dict[Hashable, Finding] = field(default_factory=dict)

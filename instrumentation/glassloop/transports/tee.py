@@ -21,15 +21,15 @@ class Tee:
         self._watched.end()
 
     def copy_from(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
-        receive = self._watched.receive
+        watched = self._watched
         try:
             for chunk in chunks:
-                receive(chunk)
+                watched.receive(chunk)
                 yield chunk
         except BaseException as error:
-            self._watched.end(error)
+            watched.end(error)
             raise
-        self._watched.end_of_body()
+        watched.end_of_body()
 
 
 class SyncTee(Tee):

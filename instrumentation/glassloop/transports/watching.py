@@ -1,6 +1,7 @@
 """What the hooks of all HTTP clients share."""
 
 import sys
+import time
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, suppress
 from contextvars import ContextVar
@@ -40,7 +41,7 @@ class Watched:
         self._pipeline = pipeline
         self._exchange = exchange
         self._suppression: AbstractContextManager[object] | None = None
-        self.receive = exchange.receive
+        self.receive: Callable[[bytes], None] = self._receive_first
 
     def __enter__(self) -> None:
         self._token = _sending.set(True)
@@ -73,6 +74,12 @@ class Watched:
             should_retry = {"true": True, "false": False}.get(headers.get("x-should-retry", ""))
         content_type = headers.get("content-type", "")
         self._exchange.response = HttpResponse(status, content_type, decode, should_retry, retry_after)
+
+    def _receive_first(self, chunk: bytes) -> None:
+        """For the later chunks, of which there may be thousands, no Python code runs."""
+        self._exchange.first_chunk_at = time.time_ns()
+        self.receive = self._exchange.body.extend
+        self.receive(chunk)
 
     def end_of_body(self) -> None:
         self._exchange.read_to_end = True
