@@ -1,10 +1,14 @@
 """An ordered list of message numbers, written as `0-57,60-61`."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 
-def to_ranges(numbers: Iterable[int]) -> str:
+def to_ranges(numbers: list[int]) -> str:
+    if len(numbers) < 2:
+        return "".join(map(str, numbers))
+    if numbers == list(range(numbers[0], numbers[0] + len(numbers))):
+        return f"{numbers[0]}-{numbers[-1]}"
     runs: list[list[int]] = []
     expected = None
     for number in numbers:

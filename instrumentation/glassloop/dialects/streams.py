@@ -7,6 +7,7 @@ import struct
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, Literal
 
 from glassloop.core import jsonio
@@ -24,6 +25,7 @@ _AWS_PRELUDE = struct.Struct(">III")
 _AWS_EVENT_TYPE = re.compile(rb":(event|exception)-type\x07\x00(.)", re.DOTALL)
 
 
+@lru_cache(maxsize=32)
 def is_stream_type(content_type: str) -> bool:
     return any(name in content_type for name in _STREAM_TYPES)
 

@@ -247,7 +247,25 @@ def _totals(record: RunRecord | RunState) -> Attributes:
     return {names.RUN_PREFIX + name: value for name, value in asdict(record.ledger.settle()).items()}
 
 
+def _message(message: MessageRecord) -> Attributes:
+    return {
+        names.RUN_ID: message.run.id,
+        names.CONVERSATION_ID: message.run.conversation_id,
+        names.BOOK_ID: message.book_id,
+        names.MESSAGE_NUMBER: message.number,
+        names.DIALECT: message.dialect,
+        # The usual values go without saying.
+        names.MESSAGE_KIND: message.kind if message.kind != "message" else None,
+        names.MESSAGE_SLOT: message.slot if (message.kind, message.slot) != ("message", "messages") else None,
+        names.MESSAGE_GONE: message.gone,
+        names.MESSAGE_ROLE: message.role,
+        names.MESSAGE_SUMMARY: message.summary,
+    }
+
+
 def describe_event(record: EventRecord) -> tuple[str, Attributes]:
+    if isinstance(record, MessageRecord):
+        return names.MESSAGE_EVENT, _message(record)
     if isinstance(record, LossRecord):
         loss = {names.LOSS_ID: record.id, names.LOSS_REASON: record.reason, names.LOSS_COUNT: record.count}
         return names.LOSS_EVENT, loss
@@ -261,18 +279,6 @@ def describe_event(record: EventRecord) -> tuple[str, Attributes]:
     if isinstance(record, PendingWork):
         place = {names.SPAN_TYPE: record.kind, names.PARENT_SPAN_ID: record.parent_span_id}
         return names.PENDING_WORK_EVENT, identity | place | {names.NAME: record.name}
-    if isinstance(record, MessageRecord):
-        return names.MESSAGE_EVENT, identity | {
-            names.BOOK_ID: record.book_id,
-            names.MESSAGE_NUMBER: record.number,
-            names.DIALECT: record.dialect,
-            # The usual values go without saying.
-            names.MESSAGE_KIND: record.kind if record.kind != "message" else None,
-            names.MESSAGE_SLOT: record.slot if (record.kind, record.slot) != ("message", "messages") else None,
-            names.MESSAGE_GONE: record.gone,
-            names.MESSAGE_ROLE: record.role,
-            names.MESSAGE_SUMMARY: record.summary,
-        }
     return names.RUN_EVENT, identity | {
         names.AGENT_NAME: record.run.agent,
         names.AGENT_VERSION: record.run.version,

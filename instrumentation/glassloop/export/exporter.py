@@ -45,7 +45,7 @@ class Exporter:
         self._resource = resource
         self._content = content
         self._on_tick = on_tick
-        self._queue: deque[Record] = deque()
+        self._queue: deque[tuple[Record, int]] = deque()
         # Each has one writer, so the difference needs no lock.
         self._bytes_queued = 0
         self._bytes_taken = 0
@@ -66,7 +66,7 @@ class Exporter:
         if waiting + size > _QUEUE_BYTES:
             lose("queue_full", "records come faster than they can be exported, so some are being dropped")
             return False
-        self._queue.append(record)
+        self._queue.append((record, size))
         self._bytes_queued += size
         if waiting <= _HURRY_BYTES < waiting + size:
             self._wake.put(None)
@@ -115,8 +115,9 @@ class Exporter:
             # Under the lock, or the export thread could use this turn up before the last records are in.
             if is_flush:
                 self._report_losses_at = self._report_metrics_at = 0.0
-            records = [self._queue.popleft() for _ in range(len(self._queue))]
-            self._bytes_taken += sum(map(_size, records))
+            taken = [self._queue.popleft() for _ in range(len(self._queue))]
+            records = [record for record, _ in taken]
+            self._bytes_taken += sum([size for _, size in taken])
             if time.monotonic() >= self._report_losses_at and (losses := _losses()):
                 self._report_losses_at = time.monotonic() + _LOSS_REPORT_SECONDS
                 records += losses
@@ -130,7 +131,7 @@ class Exporter:
 
     def _traces_url(self, records: list[Record]) -> str:
         """Only a call that has a twin needs it."""
-        if "traces" in self._couriers and any(isinstance(record, CallRecord) and record.twin for record in records):
+        if "traces" in self._couriers and any(True for record in records if type(record) is CallRecord and record.twin):
             target = self._destination.target("traces", self._home)
             return target.url if target else ""
         return ""

@@ -98,10 +98,7 @@ class Encoder:
 
     def _event(self, record: EventRecord | CallRecord) -> bytes:
         event = LogRecord()
-        if type(record) is MessageRecord:
-            event.body.string_value = valid(record.body)
-        elif isinstance(record, CallRecord | PendingCall | PendingWork | EvaluationRecord):
-            event.span_id = bytes.fromhex(record.span_id)
+        event.severity_number = SEVERITY_NUMBER_INFO
         if isinstance(record, CallRecord):
             structured = {key: jsonio.loads(value) for key, value in record.whole_messages.items()}
             event.event_name, attributes = names.INFERENCE_DETAILS_EVENT, describe_span(record)[1] | structured
@@ -109,11 +106,14 @@ class Encoder:
         else:
             event.event_name, attributes = describe_event(record)
             event.time_unix_nano = record.time
-        event.severity_number = SEVERITY_NUMBER_INFO
-        if isinstance(record, EvaluationRecord):
-            event.trace_id = bytes.fromhex(record.trace_id)
+        if isinstance(record, MessageRecord):
+            event.trace_id, event.body.string_value = bytes.fromhex(record.run.trace_id), valid(record.body)
+        elif isinstance(record, EvaluationRecord):
+            event.trace_id, event.span_id = bytes.fromhex(record.trace_id), bytes.fromhex(record.span_id)
         elif not isinstance(record, LossRecord):
             event.trace_id = bytes.fromhex(record.run.trace_id)
+            if isinstance(record, CallRecord | PendingCall | PendingWork):
+                event.span_id = bytes.fromhex(record.span_id)
         return event.SerializeToString() + _event_attributes(attributes)
 
 

@@ -5,6 +5,7 @@ encoded once, and a batch is put together from bytes, which takes a third of the
 """
 
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue
@@ -17,11 +18,16 @@ _LENGTH_DELIMITED = 2
 
 def as_field(number: int, message: bytes) -> bytes:
     """An encoded message, as the field of another. The field's number is under 16."""
-    head, length = [number << 3 | _LENGTH_DELIMITED], len(message)
+    return _head(number, len(message)) + message
+
+
+@lru_cache(maxsize=_MOST_REMEMBERED)
+def _head(number: int, length: int) -> bytes:
+    head = [number << 3 | _LENGTH_DELIMITED]
     while length > 0x7F:
         head.append(length & 0x7F | 0x80)
         length >>= 7
-    return bytes((*head, length)) + message
+    return bytes((*head, length))
 
 
 class AttributeEncoder(dict[tuple[str, Any, type], bytes]):

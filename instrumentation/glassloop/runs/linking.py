@@ -53,6 +53,9 @@ class Asker(Struct, frozen=True):
     run: Run | None
     user: str
 
+    def is_stranger_to(self, run: Run) -> bool:
+        return bool(self.user) and run.identity.user not in ("", self.user)
+
 
 def reply_keys(reply: Reply) -> set[Hashable]:
     return _repeat_keys([digest(choice) for choice in reply.choices])
@@ -158,53 +161,21 @@ class ReplyIndex:
         return self._find_by_result_id(context.history)
 
     def _find_repeated(self, context: Context, turn: range, asker: Asker, *, is_newest: bool) -> Match | None:
-        caller, own_run, user = asker.caller, asker.run, asker.user
-        history = context.history
-        repeated = history[turn.start : turn.stop]
-        keys = _repeat_keys(repeated)
-        # Behind a reply that we never saw, one that has been followed belongs to a look-alike conversation.
-        tables = (self._unfollowed, self._followed) if is_newest else (self._unfollowed,)
-        candidates = {answer: None for table in tables for key in keys for answer in table.get(key, ())}
-        if not candidates:
-            return None
-
-        before = context.fingerprints[: turn.start]
-        whole, tail = hash(before), set(before[-_COMPARED_MESSAGES:])
-        previous = before[-1] if before else None
-        after_system = not before or history[turn.start - 1].role == "system"
-        was_cut = is_newest and all(item.role == "system" or item.is_summary for item in history[: turn.start])
-        is_distinctive = any(len(item.opening) >= _DISTINCTIVE_LENGTH for item in repeated)
+        repeated, before = context.history[turn.start : turn.stop], context.fingerprints[: turn.start]
+        keys, whole = _repeat_keys(repeated), hash(before)
         call_ids = {call_id for item in repeated for call_id in item.call_ids}
-        call_keys = {("call", key) for item in repeated for key in item.call_keys}
-
-        def score(answer: Answer) -> tuple[int, ...] | None:
-            same_calls = len(call_keys & answer.keys)
-            same_ids = bool(same_calls) and not call_ids.isdisjoint(answer.call_ids)
-            # Agents add passing reminders to the end of a request, so look a little further back.
-            same_previous = previous in answer.tail[-1 if after_system else -3 :]
-            awaited = bool(same_calls) and answer.step in answer.step.run.waiting
-            someone_elses = user and answer.step.run.identity.user not in ("", user)
-            verbatim = any(item.fingerprint in answer.fingerprints for item in repeated)
-            # A window or a summary may leave the reply, and nothing of what led to it.
-            is_likely = len(answer.tail) > len(before) + 1 and (is_distinctive or answer.step is caller)
-            survives = was_cut and verbatim and is_likely and not answer.followed
-            if someone_elses or not (same_ids or same_previous or awaited or survives):
-                return None
-            shared = len(tail.intersection(answer.tail))
-            is_own = answer.step.run is own_run
-            return is_own, same_ids, same_calls, verbatim, answer.history == whole, shared, not answer.followed
+        waiting = {answer: None for key in keys for answer in self._unfollowed.get(key, ())}
 
         # The usual case: the whole history is one that we answered, and nothing has followed that yet.
-        exact = [answer for answer in candidates if answer.history == whole and not answer.followed]
-        is_plain = len(exact) == 1 and own_run in (None, exact[0].step.run) and keys <= exact[0].keys
-        likely = exact if is_plain and call_ids == exact[0].call_ids else candidates
-        scores = {answer: found for answer in likely if (found := score(answer))}
-        if not scores:
-            return None
-        top = max(scores.values())
-        best = [answer for answer, found in scores.items() if found == top]
-        chosen = _caller_or_newest(best, caller)
-        return Match(chosen, turn, ambiguous=len(best) > 1 and chosen.step is not caller)
+        exact = [answer for answer in waiting if answer.history == whole]
+        if len(exact) == 1 and before and keys <= (only := exact[0]).keys and call_ids == only.call_ids:
+            run = only.step.run
+            if asker.run in (None, run) and not asker.is_stranger_to(run):
+                return Match(only, turn)
+
+        # Behind a reply that we never saw, one that has been followed belongs to a look-alike conversation.
+        followed = {answer: None for key in keys for answer in self._followed.get(key, ())} if is_newest else {}
+        return _likeliest([*waiting, *followed], context, turn, asker, is_newest=is_newest)
 
     def _find_by_result_id(self, history: Sequence[Digest]) -> Match | None:
         """The reply was summarised away, but a result of its tools is still there."""
@@ -214,6 +185,46 @@ class ReplyIndex:
                 if len(answers := self._unfollowed.get(("call_id", result_id), {})) == 1:
                     return Match(next(iter(answers)), turn)
         return None
+
+
+def _likeliest(
+    candidates: Sequence[Answer], context: Context, turn: range, asker: Asker, *, is_newest: bool
+) -> Match | None:
+    if not candidates:
+        return None
+    history, caller = context.history, asker.caller
+    repeated, before = history[turn.start : turn.stop], context.fingerprints[: turn.start]
+    whole, tail = hash(before), set(before[-_COMPARED_MESSAGES:])
+    previous = before[-1] if before else None
+    after_system = not before or history[turn.start - 1].role == "system"
+    was_cut = is_newest and all(item.role == "system" or item.is_summary for item in history[: turn.start])
+    is_distinctive = any(len(item.opening) >= _DISTINCTIVE_LENGTH for item in repeated)
+    call_ids = {call_id for item in repeated for call_id in item.call_ids}
+    call_keys = {("call", key) for item in repeated for key in item.call_keys}
+
+    def score(answer: Answer) -> tuple[int, ...] | None:
+        same_calls = len(call_keys & answer.keys)
+        same_ids = bool(same_calls) and not call_ids.isdisjoint(answer.call_ids)
+        # Agents add passing reminders to the end of a request, so look a little further back.
+        same_previous = previous in answer.tail[-1 if after_system else -3 :]
+        awaited = bool(same_calls) and answer.step in answer.step.run.waiting
+        verbatim = any(item.fingerprint in answer.fingerprints for item in repeated)
+        # A window or a summary may leave the reply, and nothing of what led to it.
+        is_likely = len(answer.tail) > len(before) + 1 and (is_distinctive or answer.step is caller)
+        survives = was_cut and verbatim and is_likely and not answer.followed
+        if asker.is_stranger_to(answer.step.run) or not (same_ids or same_previous or awaited or survives):
+            return None
+        shared = len(tail.intersection(answer.tail))
+        is_own = answer.step.run is asker.run
+        return is_own, same_ids, same_calls, verbatim, answer.history == whole, shared, not answer.followed
+
+    scores = {answer: found for answer in candidates if (found := score(answer))}
+    if not scores:
+        return None
+    top = max(scores.values())
+    best = [answer for answer, found in scores.items() if found == top]
+    chosen = _caller_or_newest(best, caller)
+    return Match(chosen, turn, ambiguous=len(best) > 1 and chosen.step is not caller)
 
 
 def _caller_or_newest(answers: Sequence[Answer], caller: Step | None) -> Answer:

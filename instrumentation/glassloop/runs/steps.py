@@ -55,11 +55,15 @@ class StepEnder:
             self._count(run, [record])
 
     def _count(self, run: Run, records: list[ToolRecord]) -> None:
-        answered = [record for record in records if record.outcome != "unanswered"]
-        failed = [record.name for record in answered if record.outcome == "error"]
-        run.ledger.totals.failed_tool_calls += len(failed)
-        run.ledger.totals.tool_retries += sum(record.is_retry for record in answered)
-        run.failing_tools = run.failing_tools.difference(record.name for record in answered).union(failed)
+        totals, failed = run.ledger.totals, []
+        for record in records:
+            if record.outcome != "unanswered":
+                totals.tool_retries += record.is_retry
+                run.failing_tools.discard(record.name)
+            if record.outcome == "error":
+                failed.append(record.name)
+        totals.failed_tool_calls += len(failed)
+        run.failing_tools.update(failed)
 
     def _record(
         self, run: Run, tool: AskedTool, step: Step | None, index: int, end: int, found: Found | None

@@ -40,7 +40,7 @@ class FailureReader:
         return self._error_code(result, obj(value)), isinstance(value, str)
 
     def _error_code(self, result: ToolResult, fields: Object) -> str:
-        if has_error_field(fields):
+        if fields and has_error_field(fields):
             return self._code_in(fields)
         for pattern in self._patterns:
             if match := pattern.search(result.text, 0, _SEARCHED_CHARACTERS):
