@@ -33,8 +33,7 @@ _STANDING = re.compile(
     r"|i prefer|my budget|no more than|at most|(?:every|each|any) time|whenever|by default|throughout"
     r"|(?:every|each|all|your)(?: \w+){0,2} (?:answers?|repl(?:y|ies)|responses?|messages?|outputs?)"
     r"|(?:need|want|like|expect|ask) you (?:not )?to .{0,60}\b(?:always|never|only|every|all|each|any))\b"
-    r"|^\W*no (?!thank|problem|worr|need|idea|that|it\b|i\b)\w+(?: \w+){0,3}(?:, please)?[.!]?$",
-    re.IGNORECASE,
+    r"|^\W*no (?!thank|problem|worr|need|idea|that|it\b|i\b)\w+(?: \w+){0,3}(?:, please)?[.!]?$"
 )
 _FIGURES = re.compile(r"\d+")
 _CUE_STEMS = stems("always never not don must please make sure ensure remember keep from now going forward important")
@@ -65,8 +64,13 @@ def _read(context: Context, index: int, event: Requested, run_id: str) -> tuple[
     elif digest.observes or len(text) > _LONGEST_USER or (index < len(context.history) - 1 and digest.is_summary):
         return ()
     else:
-        text = "\n".join(part for part in _SENTENCE.split(text) if not part.endswith("?") and _STANDING.search(part))
+        text = "\n".join(part for part in _SENTENCE.split(text) if not part.endswith("?") and _is_standing(part))
     return (Said(digest.role, text, run_id, event.call, event.span_id),) if text else ()
+
+
+def _is_standing(sentence: str) -> bool:
+    """To ignore case in the pattern would be three times as slow."""
+    return _STANDING.search(sentence.lower()) is not None
 
 
 def _lost(gone: list[Said], context: Context, before: Instructions, now: dict[int, tuple[Said, ...]]) -> Iterator[Said]:
@@ -113,7 +117,7 @@ def _is_replaced(old: str, systems: list[str]) -> bool:
 def _sentences(said: Said, *, is_whole_loss: bool) -> list[str]:
     """Orders first. Of a system prompt that is only shorter, its dates and other passing facts do not count."""
     sentences = [part for part in _SENTENCE.split(said.text) if stems(part)][:200]
-    orders = [part for part in sentences if said.role == "user" or _STANDING.search(part) or " should " in part]
+    orders = [part for part in sentences if said.role == "user" or _is_standing(part) or " should " in part]
     return orders or (sentences if is_whole_loss else [])
 
 

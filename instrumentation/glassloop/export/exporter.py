@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from glassloop.export.courier import Courier
     from glassloop.export.meter import Meter
 
-_INTERVAL_SECONDS = 0.5
+_INTERVAL_SECONDS = 1.0
 _METRICS_SECONDS = 5.0
 _QUEUE_BYTES = 64_000_000
 _HURRY_BYTES = 4_000_000
