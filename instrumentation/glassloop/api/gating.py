@@ -8,31 +8,18 @@ import time
 from collections.abc import Callable, Generator
 from contextlib import closing, suppress
 from functools import partial
-from typing import Any, Literal, get_args, get_origin
-
-import msgspec
+from typing import Any
 
 from glassloop.api.blocks import is_async, pipeline_if_on
-from glassloop.core import jsonio
+from glassloop.api.signatures import Arguments, UnfitEdit, by_name, schema_of, with_edits
 from glassloop.core.faults import contained, warn_once
 from glassloop.core.messages import ToolCall
 from glassloop.core.settings import REPLAY_VARIABLE
-from glassloop.core.values import as_type, capture
+from glassloop.core.values import capture
 from glassloop.core.verdicts import FOR_PERSON
 from glassloop.pipeline.tool_gate import Passage
 from glassloop.pipeline.work import Work
 from glassloop.policies.approvals import Decision, guarded_tools
-
-_TYPE_NAMES = {
-    "int": "integer",
-    "float": "number",
-    "str": "string",
-    "bool": "boolean",
-    "list": "array",
-    "dict": "object",
-}
-
-Arguments = tuple[Any, ...]
 
 
 class ToolRejected(Exception):
@@ -92,7 +79,7 @@ class Gating:
         with contained("holding a tool"):
             if work:
                 call = ToolCall("", self._name, capture(by_name(self._function, arguments, named)).text)
-                passage = Passage(work.scope, call, _schema(self._function))
+                passage = Passage(work.scope, call, schema_of(self._function))
                 try:
                     while True:
                         yield pipeline.locked(lambda: pipeline.tool_gate.advance(passage))
@@ -107,60 +94,13 @@ class Gating:
             )
         if decision.arguments is None:
             return partial(self._function, *arguments, **named)
-        # What the reviewer left alone stays the object that it was.
-        given = by_name(self._function, arguments, named)
-        shown = jsonio.obj(capture(given).value)
-        final = {
-            k: given[k] if k in shown and shown[k] == v else _like(given.get(k), v)
-            for k, v in decision.arguments.items()
-        }
-        bound = inspect.signature(self._function).bind_partial(*arguments)
-        for name in [name for name in bound.arguments if name in given]:
-            if name in final:
-                bound.arguments[name] = final.pop(name)
-            else:
-                del bound.arguments[name]
-        return partial(self._function, *bound.args, **bound.kwargs, **final)
+        try:
+            return with_edits(self._function, arguments, named, decision.arguments)
+        except UnfitEdit as error:
+            raise ToolRejected(str(error)) from None
 
 
 def _warn_if_in_loop(name: str) -> None:
     with suppress(RuntimeError):
         asyncio.get_running_loop()
         warn_once(f"blocking {name}", f"{name} is not async, so its wait for a person blocks the event loop")
-
-
-def _like(original: Any, edited: Any) -> Any:
-    """An edited argument, as the kind of object that the function was given."""
-    if original is None or type(original) in (str, int, float, bool, list, dict):
-        return edited
-    with suppress(TypeError, ValueError, msgspec.ValidationError):
-        return as_type(edited, type(original))
-    raise ToolRejected(f"The reviewer's edit is no {type(original).__name__}.")
-
-
-def by_name(function: Callable[..., Any], arguments: Arguments, named: dict[str, Any]) -> dict[str, Any]:
-    """As the model would have written them: without `self`, and without defaults."""
-    if arguments:
-        with suppress(TypeError, ValueError):
-            given = inspect.signature(function).bind_partial(*arguments).arguments
-            return {name: value for name, value in given.items() if name not in ("self", "cls")} | named
-        return {"arguments": arguments} | named
-    return named
-
-
-def _schema(function: Callable[..., Any]) -> jsonio.Object:
-    """As far as its signature tells."""
-    parameters = inspect.signature(function).parameters.values()
-    plain = [p for p in parameters if p.name not in ("self", "cls") and p.kind is not p.VAR_KEYWORD]
-    return {
-        "properties": {parameter.name: _rules(parameter.annotation) for parameter in plain},
-        "required": [p.name for p in plain if p.default is p.empty and p.kind is not p.VAR_POSITIONAL],
-        "additionalProperties": any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters),
-    }
-
-
-def _rules(annotation: Any) -> jsonio.Object:
-    if get_origin(annotation) is Literal:
-        return {"enum": capture(get_args(annotation)).value}
-    name = annotation if isinstance(annotation, str) else getattr(annotation, "__name__", "")
-    return {"type": _TYPE_NAMES[name]} if name in _TYPE_NAMES else {}

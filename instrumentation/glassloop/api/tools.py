@@ -3,7 +3,8 @@ from functools import partial
 from typing import Any, Literal, TypedDict, Unpack, overload
 
 from glassloop.api.blocks import Function, name_of, pipeline_if_on, wrap
-from glassloop.api.gating import Gating, by_name
+from glassloop.api.gating import Gating
+from glassloop.api.signatures import by_name
 from glassloop.api.tool_options import Options, failure, with_options
 from glassloop.core.faults import contained
 from glassloop.pipeline.work import Work

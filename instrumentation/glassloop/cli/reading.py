@@ -1,7 +1,9 @@
 """Commands that show what was recorded."""
 
+import json
 import sys
-from typing import Annotated, Literal
+from collections.abc import Callable
+from typing import Annotated, Any, Literal
 
 import typer
 from typer import Option
@@ -11,6 +13,17 @@ from glassloop.cli.lazy import api
 from glassloop.cli.options import AsJson, Days, Finding, Limit, RunReference
 
 app = typer.Typer()
+
+
+def _print_list(document: bytes, print_table: Callable[[Any], None], if_empty: str, *, as_json: bool) -> None:
+    from glassloop.cli import output
+
+    if as_json:
+        output.print_json(document)
+    elif items := json.loads(document):
+        print_table(items)
+    else:
+        print(if_empty, file=sys.stderr)
 
 
 @app.command()
@@ -46,12 +59,12 @@ def runs(
         finding=finding,
         sort=sort,
     )
-    if as_json:
-        output.print_json(response.content)
-    elif found := response.json():
-        output.print_runs(found)
-    else:
-        print("No runs found. To record one: glassloop run python agent.py", file=sys.stderr)
+    _print_list(
+        response.content,
+        output.print_runs,
+        "No runs found. To record one: glassloop run python agent.py",
+        as_json=as_json,
+    )
 
 
 @app.command()
@@ -97,12 +110,7 @@ def search(text: str, limit: Limit = 20, as_json: AsJson = False) -> None:
     from glassloop.cli import output
 
     response = api().get("search", q=text, limit=limit)
-    if as_json:
-        output.print_json(response.content)
-    elif hits := response.json():
-        output.print_hits(hits, text)
-    else:
-        print("Nothing found.", file=sys.stderr)
+    _print_list(response.content, lambda hits: output.print_hits(hits, text), "Nothing found.", as_json=as_json)
 
 
 @app.command()
@@ -134,12 +142,7 @@ def findings(
     from glassloop.cli import output
 
     response = api().get("findings", kind=kind, service=service, days=days, limit=limit)
-    if as_json:
-        output.print_json(response.content)
-    elif problems := response.json():
-        output.print_problems(problems)
-    else:
-        print("No findings.", file=sys.stderr)
+    _print_list(response.content, output.print_problems, "No findings.", as_json=as_json)
 
 
 @app.command()
@@ -148,9 +151,4 @@ def budgets(as_json: AsJson = False) -> None:
     from glassloop.cli import output
 
     response = api().get("budgets")
-    if as_json:
-        output.print_json(response.content)
-    elif standings := response.json():
-        output.print_budgets(standings)
-    else:
-        print("No agent has drawn on a daily budget today.", file=sys.stderr)
+    _print_list(response.content, output.print_budgets, "No agent has drawn on a daily budget today.", as_json=as_json)

@@ -7,7 +7,7 @@ from msgspec import Struct
 from glassloop_server.control import audit
 from glassloop_server.control.database import Database
 from glassloop_server.quality.statistics import weighted_kappa
-from glassloop_server.store.models import Run, RunFilter
+from glassloop_server.store.models import FAILED_STATUSES, Run, RunFilter
 from glassloop_server.store.quality import failed_runs, pairs
 from glassloop_server.store.reader import Reader
 
@@ -34,7 +34,7 @@ def failures(reader: Reader, database: Database, wanted: RunFilter) -> list[Fail
     found = []
     for run in runs:
         own = [item for item in evaluations if item.run_id == run.id]
-        reasons = [f"{run.status} {run.error_type}".strip()] * (run.status in ("failed", "stopped", "abandoned"))
+        reasons = [f"{run.status} {run.error_type}".strip()] * (run.status in FAILED_STATUSES)
         reasons += [*run.findings, *["intervention"] * (run.id in stepped_into)]
         reasons += ["thumbs-down"] * any(item.label == "negative" for item in own)
         found.append(Failure(run, reasons + [f"rule {item.name}" for item in own if item.label == "fail"]))

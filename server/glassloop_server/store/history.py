@@ -2,10 +2,9 @@
 
 from msgspec import Struct
 
-from glassloop_server.store.reader import Reader
+from glassloop_server.store.reader import IN_LAST_DAYS, Reader
 
-_SINCE = "start > now() - toIntervalDay({days:UInt32})"
-_RUNS = f"runs WHERE {_SINCE}"
+_RUNS = f"runs WHERE {IN_LAST_DAYS}"
 _TOKENS = "input_tokens + output_tokens"
 
 
@@ -17,7 +16,7 @@ def _windows(value: str, source: str, minutes: int, minimum: str, *keys: str) ->
 
 
 def _spans(kind: str) -> str:
-    return f"spans FINAL WHERE type = '{kind}' AND outcome NOT IN ('unanswered', 'pending') AND {_SINCE}"
+    return f"spans FINAL WHERE type = '{kind}' AND outcome NOT IN ('unanswered', 'pending') AND {IN_LAST_DAYS}"
 
 
 def _against_last_week(value: str, enough: str) -> str:
@@ -69,7 +68,7 @@ _SAMPLES = {
     "tool_retries_per_run": ("run", f"SELECT tool_retries AS value FROM {_RUNS}"),
     "tool_calls_per_run": ("run", f"SELECT tool_calls AS value FROM {_RUNS}"),
     "tokens_per_run": ("run", f"SELECT {_TOKENS} AS value FROM {_RUNS}"),
-    "runs_retrying_in_a_row": ("retrying run", _streaks(_SINCE)),
+    "runs_retrying_in_a_row": ("retrying run", _streaks(IN_LAST_DAYS)),
     "run_cost_multiple": (
         "run",
         "SELECT cost / mean AS value FROM (SELECT cost, avg(cost) OVER day AS mean, count() OVER day AS earlier"

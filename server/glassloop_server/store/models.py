@@ -8,6 +8,7 @@ from msgspec import Meta, Struct
 from glassloop.core import names
 
 Status = Literal["running", "completed", "failed", "cancelled", "stopped", "abandoned"]
+FAILED_STATUSES = ("failed", "stopped", "abandoned")
 SortKey = Literal["start", "duration", "cost", "tokens", "calls", "tool_calls"]
 
 _WHY_MISSING = {

@@ -4,13 +4,11 @@ from collections.abc import Collection
 
 from msgspec import Struct
 
-from glassloop_server.store.models import Run, RunFilter
+from glassloop_server.store.models import FAILED_STATUSES, Run, RunFilter
 from glassloop_server.store.reader import Reader, run_conditions
 
 _DISLIKED = "SELECT run_id FROM evaluations FINAL WHERE label IN ('negative', 'fail')"
-FLAGGED = (
-    f"(status IN ('failed', 'stopped', 'abandoned') OR id IN (SELECT run_id FROM findings) OR id IN ({_DISLIKED}))"
-)
+FLAGGED = f"(status IN {FAILED_STATUSES} OR id IN (SELECT run_id FROM findings) OR id IN ({_DISLIKED}))"
 _HAS_ANSWER = "status = 'completed' AND output != ''"
 
 

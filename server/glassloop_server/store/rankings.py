@@ -4,21 +4,20 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from glassloop_server.store.reader import Reader
+from glassloop_server.store.reader import IN_LAST_DAYS, Reader
 
 Grouping = Literal["user", "conversation", "model", "tool"]
 
-_SINCE = "start > now() - toIntervalDay({days:UInt32})"
 _CALLS = f"""
     SELECT run_id, call_number, model, cost, input_tokens + output_tokens AS tokens, 1 AS calls,
         mapContains(attributes, 'glassloop.cost.unpriced') AS unpriced_calls,
         attributes['glassloop.usage.source'] = 'estimated' AS estimated_calls
-    FROM spans FINAL WHERE type = 'model' AND {_SINCE}
+    FROM spans FINAL WHERE type = 'model' AND {IN_LAST_DAYS}
 """
 _RUNS = "id AS run_id, cost, input_tokens + output_tokens AS tokens, calls, unpriced_calls, estimated_calls FROM runs"
 _SOURCES: dict[Grouping, str] = {
-    "user": f"SELECT user AS name, {_RUNS} WHERE {_SINCE}",
-    "conversation": f"SELECT conversation_id AS name, {_RUNS} WHERE {_SINCE}",
+    "user": f"SELECT user AS name, {_RUNS} WHERE {IN_LAST_DAYS}",
+    "conversation": f"SELECT conversation_id AS name, {_RUNS} WHERE {IN_LAST_DAYS}",
     "model": f"SELECT model AS name, * FROM ({_CALLS})",
     # A model call's cost is shared among the tools that it asked for.
     "tool": f"""
@@ -26,7 +25,7 @@ _SOURCES: dict[Grouping, str] = {
             unpriced_calls, estimated_calls
         FROM (
             SELECT tool AS name, run_id, call_number, count() OVER (PARTITION BY run_id, call_number) AS asked
-            FROM spans FINAL WHERE type = 'tool' AND {_SINCE}
+            FROM spans FINAL WHERE type = 'tool' AND {IN_LAST_DAYS}
         ) AS tools JOIN ({_CALLS}) AS asking USING (run_id, call_number)
     """,
 }

@@ -16,6 +16,7 @@ from glassloop_server.store.models import Evaluation, Finding, FoundMessage, Los
 
 Row = TypeVar("Row")
 
+IN_LAST_DAYS = "start > now() - toIntervalDay({days:UInt32})"
 _MOST_IDS = 1000
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _SORT_COLUMNS = {"tokens": "input_tokens + output_tokens"}

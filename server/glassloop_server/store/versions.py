@@ -4,7 +4,7 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from glassloop_server.store.models import RunFilter
+from glassloop_server.store.models import FAILED_STATUSES, RunFilter
 from glassloop_server.store.reader import Reader, run_conditions
 
 _MOST_RUNS = 20_000
@@ -48,7 +48,7 @@ def outcomes(reader: Reader, wanted: RunFilter) -> list[Outcome]:
     where, parameters = run_conditions(wanted)
     sql = f"""
     SELECT id, conversation_id, cost, duration, calls, tool_calls, unpriced_calls, found_at, judge, rules, feedback,
-        toUInt8(status IN ('failed', 'stopped', 'abandoned')) AS failed
+        toUInt8(status IN {FAILED_STATUSES}) AS failed
     FROM (SELECT * FROM runs WHERE {where} AND status != 'running' ORDER BY start DESC LIMIT {_MOST_RUNS}) AS chosen
     LEFT JOIN (SELECT run_id, toNullable(min(call)) AS found_at FROM findings GROUP BY run_id) AS found
         ON id = found.run_id
