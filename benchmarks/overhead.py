@@ -8,6 +8,8 @@ from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+
 from benchmarks.harness import Report, scratch_machine
 from tests.support.model import ScriptedModel
 from tests.support.otlp import Sink
@@ -17,9 +19,9 @@ from tests.support.wire import Turn
 PEERS = ("official", "traceloop", "langfuse")
 TOOLS = ("glassloop", *PEERS)
 # The most that we may add, as a multiple of what the best peer adds.
-TARGETS = {"100-step loop": 0.5, "10-step loop": 1.0, "500-chunk stream": 0.25}
+TARGETS = {"100-step loop": 0.5, "10-step loop": 1.0, "500-chunk stream": 0.25, "500-chunk stream, padded": 0.25}
 FIRST = "first response"
-REPEATS = 2
+REPEATS = 3
 
 
 class Pair(NamedTuple):
@@ -47,6 +49,12 @@ def in_turns(name: str, agents: list[Any]) -> list[float]:
             return list(map(float, lines))
 
 
+def count_spans(batches: list[tuple[str, bytes]]) -> int:
+    requests = (ExportTraceServiceRequest.FromString(body) for signal, body in batches if signal == "traces")
+    resources = (resource for request in requests for resource in request.resource_spans)
+    return sum(len(scope.spans) for resource in resources for scope in resource.scope_spans)
+
+
 def measure(rounds: int) -> dict[str, dict[str, list[Pair]]]:
     results: dict[str, dict[str, list[Pair]]] = {name: {tool: [] for tool in TOOLS} for name in (*TARGETS, FIRST)}
     command = [str(ROOT / ".tools/peers/bin/python"), "-P", str(Path(__file__).with_name("overhead_agent.py"))]
@@ -54,7 +62,8 @@ def measure(rounds: int) -> dict[str, dict[str, list[Pair]]]:
     *others, core = sorted(os.sched_getaffinity(0))
     os.sched_setaffinity(0, others)
     with ScriptedModel() as model, Sink() as sink, scratch_machine(model.url) as machine:
-        model.script, sink.add = script, lambda signal, body: None
+        batches: list[tuple[str, bytes]] = []
+        model.script, sink.add = script, lambda signal, body: batches.append((signal, body))
         for _ in range(rounds):
             with ExitStack() as stack:
                 agents, first = {}, {}
@@ -65,11 +74,12 @@ def measure(rounds: int) -> dict[str, dict[str, list[Pair]]]:
                 for tool in TOOLS:
                     results[FIRST][tool].append(Pair(first["bare"], first[tool]))
                 for name, tool in product([*TARGETS] * REPEATS, TOOLS):
-                    before = sink.bytes_on_wire
-                    results[name][tool].append(Pair(*in_turns(name, [agents["bare"], agents[tool]])))
+                    batches.clear()
                     model.received.clear()
-                    if sink.bytes_on_wire == before:
-                        sys.exit(f"{tool} did not export, so its figures would mean nothing")
+                    results[name][tool].append(Pair(*in_turns(name, [agents["bare"], agents[tool]])))
+                    # Half of the calls are the bare agent's.
+                    if count_spans(batches) < len(model.received) / 2:
+                        sys.exit(f"{tool} did not export every call, so its figures would mean nothing")
     return results
 
 

@@ -70,8 +70,8 @@ def loop(client: Any, steps: int) -> Work:
             yield CALLS_IN_A_TURN
 
 
-def stream(client: Any) -> Work:
-    options = {"stream": True, "stream_options": {"include_usage": True}}
+def stream(client: Any, *, is_padded: bool = False) -> Work:
+    options = {"stream": True, "stream_options": {"include_usage": True, "include_obfuscation": is_padded}}
     for _ in client.chat.completions.create(
         model="gpt-4o", messages=[{"role": "user", "content": text(200)}], **options
     ):
@@ -100,13 +100,17 @@ def main() -> None:
 
     client = openai.OpenAI()
     list(loop(client, 1))
-    print((time.perf_counter() - start) * 1000, flush=True)
+    first_response = (time.perf_counter() - start) * 1000
     list(loop(client, 10))
     list(stream(client))
+    flush()
+    # Only now, or the next process would start while this one is at work.
+    print(first_response, flush=True)
     workloads: dict[str, tuple[Callable[[], Work], int]] = {
         "100-step loop": (lambda: loop(client, 100), 1),
         "10-step loop": (lambda: loop(client, 10), 20),
         "500-chunk stream": (lambda: stream(client), 20),
+        "500-chunk stream, padded": (lambda: stream(client, is_padded=True), 20),
     }
     for line in sys.stdin:
         print(cpu_per_call(*workloads[line.strip()], flush), flush=True)

@@ -13,6 +13,7 @@ import pytest
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.sampling import ALWAYS_OFF
 
+from glassloop.core.policy_settings import GuardSettings
 from glassloop.core.settings import RunSettings, Settings, ToolSettings
 from glassloop.runs.state import Run
 from tests.support.model import tool_loop
@@ -75,6 +76,28 @@ def test_the_users_next_turn_is_a_new_run_of_the_same_conversation(watch):
     first, second, stranger = watch.so_far().calls
     assert first["gen_ai.conversation.id"] == second["gen_ai.conversation.id"] != stranger["gen_ai.conversation.id"]
     assert first.trace != second.trace
+
+
+def test_a_branch_goes_back_to_its_own_user_when_another_has_opened_alike(watch):
+    opening = [user("Hi"), {"role": "assistant", "content": "Hello."}]
+    chat(opening[:1], Turn("Hello."), user="first")
+    chat([*opening, user("One")], Turn("1."), user="first")
+    chat(opening[:1], Turn("Hello."), user="second")
+    chat([*opening, user("Two")], Turn("2."), user="first")
+    first, turn, other, branch = (call["gen_ai.conversation.id"] for call in watch.so_far().calls)
+    assert first == turn == branch != other
+
+
+def test_a_call_that_is_let_out_while_the_settings_change_is_not_judged_by_the_new_ones(watch):
+    messages = [user("Go")]
+    chat(messages, LOOKUP)
+    strict = Settings(guards=GuardSettings(mode="enforce", max_tokens=1, at_limit="stop"))
+    reloading = threading.Thread(target=watch.pipeline.apply, args=(strict,))
+    # Runs inside the pipeline's lock, just before the call is queued.
+    watch.pipeline._on_first_call = lambda: (reloading.start(), reloading.join(0.2))
+    chat([*messages, result("found")], Turn("Done."))
+    reloading.join()
+    assert shape(watch.so_far()) == [("completed", 2)]
 
 
 def test_a_canned_greeting_does_not_join_two_conversations(watch):

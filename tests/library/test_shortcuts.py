@@ -78,7 +78,7 @@ def test_real_hosts_streams_are_joined_to_the_same_reply():
     exchanges = (item for path in RECORDINGS for item in json.loads(path.read_text("utf-8"))["exchanges"])
     streams = [item["response_body"].encode() for item in exchanges if "event-stream" in item["content_type"]]
     joined = [stream for stream in streams if join_text_chunks(stream) != stream]
-    assert len(joined) >= 3
+    assert len(joined) >= 15
     for stream in joined:
         assert_same_reply(stream)
 
@@ -149,3 +149,7 @@ def test_remembered_attributes_read_back_as_built_ones(all_attributes):
 def test_a_field_of_any_length_is_framed_as_protobuf_frames_it(length):
     span = Span(name="x" * length)
     assert as_field(2, span.SerializeToString()) == ScopeSpans(spans=[span]).SerializeToString()
+
+
+def test_a_stream_cut_at_the_start_of_an_event_keeps_the_one_before():
+    assert split_events(b'data: {"a":1}\n\ndata: {"b":2}\n\ndata: ')[:2] == [b'{"a":1}', b'{"b":2}']

@@ -67,6 +67,8 @@ def chat(turn, request):
     events.append({**head, "choices": [{"index": 0, "delta": {}, "finish_reason": reason}]})
     if request.get("stream_options", {}).get("include_usage"):
         events.append({**head, "choices": [], "usage": usage})
+    if request.get("stream_options", {}).get("include_obfuscation"):
+        events = [event | {"obfuscation": "x" * (number % 13)} for number, event in enumerate(events)]
     return [*events, "[DONE]"]
 
 

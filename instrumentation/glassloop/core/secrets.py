@@ -54,7 +54,7 @@ _RULES = (
     _prefixed(["AKIA", "ASIA"], r"[A-Z0-9]{16}(?![A-Za-z0-9])"),
     _prefixed(["eyJ"], r"[A-Za-z0-9_\-]{8,4000}+\.eyJ[A-Za-z0-9_\-]{8,}+(?:\.[A-Za-z0-9_\-]*)?"),
     _Rule(["bearer "], rf"(?i)bearer {_KEY_VALUE}"),
-    _Rule(["authorization"], rf"(?i)authorization{_ASSIGNED}basic (?P<secret>[A-Za-z0-9+/=]{{8,}})"),
+    _Rule(["basic "], rf"(?i)authorization{_ASSIGNED}basic (?P<secret>[A-Za-z0-9+/=]{{8,}})"),
     _Rule(["://"], r"""://[^\s/:@"'\\]{0,128}:(?P<secret>[^\s/@"'\\]{1,256})(?=@)"""),
     _Rule(["authorization"], rf"(?i)authorization{_ASSIGNED}(?:\w{{3,10}} )?{_KEY_VALUE}"),
     _Rule(["key"], rf"(?i)(?:api|access|secret|private|account)[_\- ]?key{_ASSIGNED}{_KEY_VALUE}"),
@@ -83,5 +83,6 @@ def redact(text: str, known_secrets: Sequence[str] = ()) -> str:
     hints = _HINTS if _ENDINGS[0].search(lowered) or _ENDINGS[1].search(lowered) else _OTHER_HINTS
     if found := set(filter(lowered.__contains__, hints)):
         for rule in _RULES:
-            text = text if found.isdisjoint(rule.hints) else rule.apply(text)
+            if not found.isdisjoint(rule.hints):
+                text = rule.apply(text)
     return text

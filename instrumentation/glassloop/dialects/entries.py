@@ -41,7 +41,7 @@ def messages(slot: str, raw: Encoded) -> list[Entry]:
         return _split(slot, raw)
     before, hasher = _continued(slot, array)
     start = before.length if before else 0
-    # A copy, so that the entries do not keep the whole request in memory.
+    # A bracket or a comma is at `start`. With a copy, the entries do not keep the whole request in memory.
     entries = (before.entries if before else []) + _split(slot, b"[" + array[start + 1 :])
     hasher.update(array[start:-1])
     if entries:

@@ -4,26 +4,34 @@ To cut out what stands between those pieces makes one chunk of them, in a small 
 """
 
 import re
+from collections.abc import Iterator
 from itertools import groupby
-from operator import methodcaller
 
 from glassloop.core import jsonio
 
 _SHORTEST_STREAM = 4000
+_SHORTEST_RUN = 4
 _LONGEST_CHUNK = 2000
 # Reasoning, an answer and a tool's arguments.
 _MOST_TEXTS = 3
-# A field that means the same however often it comes.
-_CONSTANT = rb'(?:"\w+": ?null|"(?:role|channel)": ?"\w+")'
-_TEXT = rb'"(?:content|reasoning|reasoning_content|tool_calls": ?\[\{"index": ?\d+, ?"function": ?\{"arguments)": ?"'
-# What comes before a chunk's piece, and what comes after it.
 _TEXT_CHUNK = re.compile(
-    rb'(\n\ndata: .*?"delta": ?\{(?:%b, ?)*%b)(?:[^"\\\n]|\\.)*+("(?:\}\}\])?(?:, ?%b)*\}(?:[,}].*))\n'
-    % (_CONSTANT, _TEXT, _CONSTANT)
+    rb"""
+    (?P<before>
+        \n\ndata:\ .*?"delta":\ ?\{ (?:%(constant)b,\ ?)*
+        "(?: content | reasoning | reasoning_content | tool_calls":\ ?\[\{"index":\ ?\d+,\ ?"function":\ ?\{"arguments )
+        ":\ ?"
+    )
+    (?:[^"\\\n]|\\.)*+  # The piece.
+    (?P<after> " (?:\}\}\])? (?:,\ ?%(constant)b)* \} [,}].* ) \n
+    """
+    # A field that means the same however often it comes.
+    % {b"constant": rb'(?:"\w+":\ ?null|"(?:role|channel)":\ ?"\w+")'},
+    re.VERBOSE,
 )
 # OpenAI and Mistral pad each chunk to hide its length.
-_PADDING = re.compile(rb',"(?:obfuscation|p)":"\w*"(?=\}\n|,"object")')
-_leaves_its_line = methodcaller("__contains__", ord("\n"))
+_PADDINGS = (re.compile(rb'"obfuscation": ?"\w*"(?=\}\n|,"object")'), re.compile(rb'"p": ?"\w*"(?=\}\n)'))
+_NO_PADDING = b'"p":0'
+_LINE_END = ord("\n")
 
 
 def join_text_chunks(stream: bytes) -> bytes:
@@ -33,26 +41,26 @@ def join_text_chunks(stream: bytes) -> bytes:
             break
         start = stream.find(b"\n\n", len(stream) // 2)
         chunk = _TEXT_CHUNK.match(stream, start, start + _LONGEST_CHUNK)
-        if not chunk or b'"choices"' not in chunk[1] or chunk[0].count(b'"delta"') > 1:
+        if not chunk or b'"choices"' not in chunk["before"] or chunk[0].count(b'"delta"') > 1:
             break
-        between = chunk[2] + chunk[1]
-        if _PADDING.search(between):
-            stream, between = _PADDING.sub(b"", stream), _PADDING.sub(b"", between)
+        between = chunk["after"] + chunk["before"]
+        for padding in _PADDINGS:
+            if padding.search(between):
+                stream, between = padding.sub(_NO_PADDING, stream), padding.sub(_NO_PADDING, between)
         # Unlike `split`, it does not prepare its search anew for each match.
         pieces = stream.rsplit(between)
-        stream = between.join(_joined(pieces))
-        if len(pieces) * len(between) < _SHORTEST_STREAM:
+        if len(pieces) < _SHORTEST_RUN:
             break
+        stream = between.join([pieces[0], *_joined(pieces[1:-1]), pieces[-1]])
     return stream
 
 
-def _joined(pieces: list[bytes]) -> list[bytes]:
-    """The first and the last chunk of a run stay apart: they may be of another form, or be cut short."""
-    joined = pieces[:1]
-    for is_other, group in groupby(pieces[1:-1], _leaves_its_line):
+def _joined(pieces: list[bytes]) -> Iterator[bytes]:
+    """What has a line end in it is no piece: it holds the last chunk of a run, others, and the first of the next."""
+    for is_between_runs, group in groupby(pieces, lambda piece: _LINE_END in piece):
         run = list(group)
-        joined += [text] if not is_other and _is_one_string(text := b"".join(run)) else run
-    return joined + pieces[1:][-1:]
+        text = b"".join(run)
+        yield from run if is_between_runs or not _is_one_string(text) else [text]
 
 
 def _is_one_string(text: bytes) -> bool:

@@ -108,7 +108,7 @@ class Exporter:
         with contained("closing idle runs"):
             self._on_tick()
         with self.working:
-            from glassloop.export.otlp import Encoder
+            from glassloop.export.otlp import Encoder, gzipped
 
             if not self._couriers:
                 self._start_couriers()
@@ -123,9 +123,9 @@ class Exporter:
                 records += losses
             for signal, batch in Encoder(self._resource, self._content, self._traces_url(records)).encode(records):
                 if signal in self._couriers:
-                    self._couriers[signal].post(_gzipped(batch))
-            if self._meter:
-                self._measure(self._meter, records)
+                    self._couriers[signal].post(gzipped(batch))
+            if self._meter and (metrics := self._measure(self._meter, records)):
+                self._couriers["metrics"].post(gzipped(metrics))
             if records and self._tally:
                 self._tally.add(records)
 
@@ -136,14 +136,16 @@ class Exporter:
             return target.url if target else ""
         return ""
 
-    def _measure(self, meter: "Meter", records: list[Record]) -> None:
+    def _measure(self, meter: "Meter", records: list[Record]) -> bytes | None:
+        """A batch of metrics, if one is due."""
         guard = contained("measuring a record")
         for record in records:
             with guard:
                 meter.observe(record)
-        if time.monotonic() >= self._report_metrics_at and (batch := meter.take_batch()):
-            self._report_metrics_at = time.monotonic() + _METRICS_SECONDS
-            self._couriers["metrics"].post(_gzipped(batch))
+        if time.monotonic() < self._report_metrics_at or not (batch := meter.take_batch()):
+            return None
+        self._report_metrics_at = time.monotonic() + _METRICS_SECONDS
+        return batch
 
     def _start_couriers(self) -> None:
         from glassloop.export.courier import Courier
@@ -162,13 +164,6 @@ class Exporter:
             from glassloop.export.meter import Meter
 
             self._meter = Meter(self._resource)
-
-
-def _gzipped(batch: bytes) -> bytes:
-    """In a quarter of zlib's time."""
-    from isal import igzip
-
-    return igzip.compress(batch, compresslevel=1)
 
 
 def _losses() -> list[Record]:

@@ -25,7 +25,7 @@ from glassloop.core.version import VERSION
 from glassloop.export.instruments import Instrument
 from glassloop.export.measures import Labels, measures
 from glassloop.export.protobuf import set_attributes
-from glassloop.export.version_quota import has_room_for
+from glassloop.export.version_quota import VersionQuota
 
 _WRITERS = 32
 _JITTER = 2_000_000_000
@@ -50,6 +50,7 @@ class Meter:
         self._resource = {key: resource.get(key) for key in _RESOURCE_KEYS}
         self._own_labels = {names.SERVICE_NAME: resource[names.SERVICE_NAME], names.WRITER: randbelow(_WRITERS)}
         self._seen: defaultdict[str, set[str]] = defaultdict(set)
+        self._versions = VersionQuota()
         self._bounded_label = lru_cache(maxsize=256)(self._bound)
         self._points: defaultdict[Instrument, dict[Labels, _Point]] = defaultdict(dict)
         self._last_stamp = time.time_ns() - 2 * _JITTER
@@ -75,7 +76,8 @@ class Meter:
         key, value = label
         seen = self._seen[key]
         is_new = value not in seen and len(seen) < _MOST_VALUES and len(value) <= _LONGEST_VALUE
-        if is_new and not (key == names.AGENT_VERSION and _DERIVED.fullmatch(value) and not has_room_for(value)):
+        is_derived = key == names.AGENT_VERSION and _DERIVED.fullmatch(value)
+        if is_new and (not is_derived or self._versions.has_room_for(value)):
             seen.add(value)
         return label if not value or value in seen else (key, "_OTHER")
 

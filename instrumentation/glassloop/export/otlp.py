@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, get_args
 
+from isal import igzip
 from opentelemetry.proto.common.v1.common_pb2 import InstrumentationScope
 from opentelemetry.proto.logs.v1.logs_pb2 import SEVERITY_NUMBER_INFO, LogRecord
 from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans, ScopeSpans, Span, Status
@@ -115,6 +116,11 @@ class Encoder:
             if isinstance(record, CallRecord | PendingCall | PendingWork):
                 event.span_id = bytes.fromhex(record.span_id)
         return event.SerializeToString() + _event_attributes(attributes)
+
+
+def gzipped(batch: bytes) -> bytes:
+    """In a quarter of zlib's time."""
+    return igzip.compress(batch, compresslevel=1)
 
 
 def _add_attempts(span: Span, call: CallRecord) -> None:

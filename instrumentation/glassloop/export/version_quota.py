@@ -3,32 +3,35 @@
 import os
 import time
 from contextlib import suppress
-from functools import lru_cache
-from pathlib import Path
 
 from glassloop.core.home import make_private_directory
 from glassloop.core.settings import home
 
 _MOST_VERSIONS = 20
 _UNUSED_SECONDS = 7 * 86_400
+_SWEEP_SECONDS = 60
 
 
-def has_room_for(version: str) -> bool:
+class VersionQuota:
     """Counted in files, since each of many short processes would otherwise have a quota of its own."""
-    directory = home() / "versions"
-    with suppress(OSError):
-        _drop_unused(directory, int(time.time() // 60))
-        known = os.listdir(directory)  # noqa: PTH208 (a tenth of the time)
-        if version not in known and len(known) >= _MOST_VERSIONS:
-            return False
-        (directory / version).touch()
-    return True
 
+    def __init__(self) -> None:
+        self._directory = home() / "versions"
+        self._sweep_at = 0.0
 
-@lru_cache(maxsize=1)
-def _drop_unused(directory: Path, minute: int) -> None:
-    """Once a minute."""
-    make_private_directory(directory)
-    for path in directory.iterdir():
-        if time.time() - path.stat().st_mtime > _UNUSED_SECONDS:
-            path.unlink()
+    def has_room_for(self, version: str) -> bool:
+        with suppress(OSError):
+            make_private_directory(self._directory)
+            if time.monotonic() >= self._sweep_at:
+                self._drop_unused()
+            known = os.listdir(self._directory)  # noqa: PTH208 (a Path for each is slow)
+            if version not in known and len(known) >= _MOST_VERSIONS:
+                return False
+            (self._directory / version).touch()
+        return True
+
+    def _drop_unused(self) -> None:
+        self._sweep_at = time.monotonic() + _SWEEP_SECONDS
+        for path in self._directory.iterdir():
+            if time.time() - path.stat().st_mtime > _UNUSED_SECONDS:
+                path.unlink()

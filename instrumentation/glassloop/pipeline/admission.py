@@ -125,7 +125,7 @@ class Admission:
             context,
             now,
             lambda: bill_for(request, http.endpoint, Usage(), None, now, settings.prices),
-            can_edit=not (self._governor.enforces and http.is_signed),
+            can_edit=self._governor.enforces and not http.is_signed,
         )
         if order and order.action == "fallback" and request.operation != "embeddings":
             return steering.fallback(request, http.endpoint.path, order, settings.budgets.fallback_reply)

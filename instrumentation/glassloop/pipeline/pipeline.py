@@ -88,7 +88,7 @@ class Pipeline:
         self._pid = os.getpid()
 
     def _alone(self, action: Callable[..., _Value], *arguments: object) -> _Value | None:
-        """None if this thread is inside already: a finalizer or a signal handler has interrupted us."""
+        """Ahead of the backlog. None if this thread is inside already: a finalizer or a signal has interrupted us."""
         with self._lock:
             if self._busy:
                 return None
@@ -99,7 +99,7 @@ class Pipeline:
                 self._busy = False
 
     def locked(self, action: Callable[[], _Value]) -> _Value | None:
-        """With the run state up to date. None if this thread has interrupted us."""
+        """After the backlog. None if this thread has interrupted us."""
 
         def caught_up() -> _Value:
             self._backlog.work_off()
@@ -189,8 +189,9 @@ class Pipeline:
             self._examiner.rules = settings.quality.rules
             self._governor.guards, self._governor.budgets.settings = settings.guards, settings.budgets
 
-        # After the calls that went out under the old settings.
-        self._do(switch)
+        # With the lock, so that it is queued behind every call that is let out under the old settings.
+        with self._lock:
+            self._do(switch)
 
     def budget_claims(self, *, is_last: bool) -> list[Claim] | None:
         """None if there is nothing to tell the server or to ask it."""
@@ -240,7 +241,7 @@ class Pipeline:
         self._do(lambda: self._work.note(scope, note))
 
     def _do(self, action: Callable[[], None]) -> None:
-        """If we have interrupted ourselves, the next to take the lock does it."""
+        """As a part of the backlog, so that if we have interrupted ourselves, the next to take the lock does it."""
         self._backlog.add(action)
         self.catch_up()
 
@@ -263,13 +264,13 @@ class Pipeline:
             self._sink(record)
 
     def tick(self) -> None:
-        def tick() -> None:
+        def look_at_clocks() -> None:
             self._give_up_on_retries(time.monotonic())
             self._report_slow_calls()
             self._work.tick()
             self._tracker.runs.tick()
 
-        self.locked(tick)
+        self.locked(look_at_clocks)
 
     def stop_waiting(self) -> None:
         """For a retry, and for the model call that stray work was for."""
@@ -283,7 +284,7 @@ class Pipeline:
     def close(self, interruption: RunStatus | None = None, error_type: str = "") -> None:
         """The process is ending; see `OpenRuns.close_all`."""
 
-        def close() -> None:
+        def end_everything() -> None:
             for exchange in list(self._open):
                 self.after(exchange)
             self._backlog.work_off()
@@ -294,7 +295,7 @@ class Pipeline:
             self._work.close(None if interruption == "running" else ending)
             self._tracker.runs.close_all(interruption, error_type)
 
-        self.locked(close)
+        self.locked(end_everything)
 
     def _report_slow_calls(self) -> None:
         for call in [exchange.call for exchange in self._open]:
