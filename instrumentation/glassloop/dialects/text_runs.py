@@ -29,8 +29,7 @@ _TEXT_CHUNK = re.compile(
     re.VERBOSE,
 )
 # OpenAI and Mistral pad each chunk to hide its length.
-_PADDINGS = (re.compile(rb'"obfuscation": ?"\w*"(?=\}\n|,"object")'), re.compile(rb'"p": ?"\w*"(?=\}\n)'))
-_NO_PADDING = b'"p":0'
+_PADDING = re.compile(rb'"(?:obfuscation|p)": ?"(\w*)(?="\}$|","object")')
 _LINE_END = ord("\n")
 
 
@@ -43,29 +42,40 @@ def join_text_chunks(stream: bytes) -> bytes:
         chunk = _TEXT_CHUNK.match(stream, start, start + _LONGEST_CHUNK)
         if not chunk or b'"choices"' not in chunk["before"] or chunk[0].count(b'"delta"') > 1:
             break
-        between = chunk["after"] + chunk["before"]
-        for padding in _PADDINGS:
-            if padding.search(between):
-                stream, between = padding.sub(_NO_PADDING, stream), padding.sub(_NO_PADDING, between)
+        after, up_to_padding = chunk["after"], b""
+        if padding := _PADDING.search(after):
+            up_to_padding, after = after[: padding.start(1)], after[padding.end(1) :]
+        between = after + chunk["before"]
         # Unlike `split`, it does not prepare its search anew for each match.
         pieces = stream.rsplit(between)
         if len(pieces) < _SHORTEST_RUN:
             break
-        stream = between.join([pieces[0], *_joined(pieces[1:-1]), pieces[-1]])
+        stream = between.join([pieces[0], *_joined(pieces[1:-1], up_to_padding), pieces[-1]])
     return stream
 
 
-def _joined(pieces: list[bytes]) -> Iterator[bytes]:
+def _joined(pieces: list[bytes], up_to_padding: bytes) -> Iterator[bytes]:
     """What has a line end in it is no piece: it holds the last chunk of a run, others, and the first of the next."""
+    if (whole := _as_one(pieces, up_to_padding)) is not None:
+        yield whole
+        return
     for is_between_runs, group in groupby(pieces, lambda piece: _LINE_END in piece):
         run = list(group)
-        text = b"".join(run)
-        yield from run if is_between_runs or not _is_one_string(text) else [text]
+        whole = None if is_between_runs else _as_one(run, up_to_padding)
+        yield from run if whole is None else [whole]
 
 
-def _is_one_string(text: bytes) -> bool:
+def _as_one(run: list[bytes], up_to_padding: bytes) -> bytes | None:
+    """None if they hold anything but their texts and their padding."""
+    texts, paddings = run, []
+    if up_to_padding:
+        in_turns = up_to_padding.join(run).rsplit(up_to_padding)
+        texts, paddings = in_turns[::2], in_turns[1::2]
+        if len(in_turns) != 2 * len(run):
+            return None
+    text = b"".join(texts)
     try:
-        jsonio.loads(b'"%b"' % text)
+        jsonio.loads(b'"%b%b"' % (text, b"".join(paddings)))
     except ValueError:
-        return False
-    return True
+        return None
+    return text + up_to_padding

@@ -1,6 +1,7 @@
 """Copy a response's bytes as the agent reads them. We never read ahead, and never read for it."""
 
 from collections.abc import AsyncIterator, Iterable, Iterator
+from itertools import filterfalse, islice
 from types import ModuleType
 from typing import Any
 
@@ -23,9 +24,12 @@ class Tee:
     def copy_from(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
         watched = self._watched
         try:
-            for chunk in chunks:
-                watched.receive(chunk)
-                yield chunk
+            rest = iter(chunks)
+            for first in islice(rest, 1):
+                watched.receive(first)
+                yield first
+            # `receive` gives None, so this passes every chunk on, with no Python code for each.
+            yield from filterfalse(watched.receive, rest)
         except BaseException as error:
             watched.end(error)
             raise
