@@ -21,7 +21,6 @@ TOOLS = ("glassloop", *PEERS)
 # The most that we may add, as a multiple of what the best peer adds.
 TARGETS = {"100-step loop": 0.5, "10-step loop": 1.0, "500-chunk stream": 0.25, "500-chunk stream, padded": 0.25}
 FIRST = "first response"
-REPEATS = 3
 
 
 class Pair(NamedTuple):
@@ -64,7 +63,9 @@ def measure(rounds: int) -> dict[str, dict[str, list[Pair]]]:
     with ScriptedModel() as model, Sink() as sink, scratch_machine(model.url) as machine:
         batches: list[tuple[str, bytes]] = []
         model.script, sink.add = script, lambda signal, body: batches.append((signal, body))
-        for _ in range(rounds):
+        for seed in range(1, rounds + 1):
+            # Luck with hashes alone makes one process a percent faster than another.
+            machine.environment["PYTHONHASHSEED"] = str(seed)
             with ExitStack() as stack:
                 agents, first = {}, {}
                 for tool in ("bare", *TOOLS):
@@ -73,7 +74,7 @@ def measure(rounds: int) -> dict[str, dict[str, list[Pair]]]:
                     first[tool] = float(process.stdout.readline())
                 for tool in TOOLS:
                     results[FIRST][tool].append(Pair(first["bare"], first[tool]))
-                for name, tool in product([*TARGETS] * REPEATS, TOOLS):
+                for name, tool in product(TARGETS, TOOLS):
                     batches.clear()
                     model.received.clear()
                     results[name][tool].append(Pair(*in_turns(name, [agents["bare"], agents[tool]])))
@@ -84,7 +85,7 @@ def measure(rounds: int) -> dict[str, dict[str, list[Pair]]]:
 
 
 def main() -> None:
-    results, report = measure(int(sys.argv[1]) if sys.argv[1:] else 5), Report()
+    results, report = measure(int(sys.argv[1]) if sys.argv[1:] else 10), Report()
     for name, figures in results.items():
         usual = statistics.median(pair.bare for pairs in figures.values() for pair in pairs)
         report.figure(f"{name}: bare", f"{usual:.2f} ms")

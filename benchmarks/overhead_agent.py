@@ -13,9 +13,10 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 Flush = Callable[[], object]
-# Yields after each turn, with the number of calls in it.
+# Yields after each turn, with the number of calls that ended in it.
 Work = Iterator[int]
 CALLS_IN_A_TURN = 10
+CHUNKS_IN_A_TURN = 100
 
 
 def with_otel(instrumentor: str, sink: str) -> Flush:
@@ -72,10 +73,12 @@ def loop(client: Any, steps: int) -> Work:
 
 def stream(client: Any, *, is_padded: bool = False) -> Work:
     options = {"stream": True, "stream_options": {"include_usage": True, "include_obfuscation": is_padded}}
-    for _ in client.chat.completions.create(
+    chunks = client.chat.completions.create(
         model="gpt-4o", messages=[{"role": "user", "content": text(200)}], **options
-    ):
-        pass
+    )
+    for number, _ in enumerate(chunks, 1):
+        if number % CHUNKS_IN_A_TURN == 0:
+            yield 0
     yield 1
 
 
@@ -109,8 +112,8 @@ def main() -> None:
     workloads: dict[str, tuple[Callable[[], Work], int]] = {
         "100-step loop": (lambda: loop(client, 100), 1),
         "10-step loop": (lambda: loop(client, 10), 20),
-        "500-chunk stream": (lambda: stream(client), 20),
-        "500-chunk stream, padded": (lambda: stream(client, is_padded=True), 20),
+        "500-chunk stream": (lambda: stream(client), 40),
+        "500-chunk stream, padded": (lambda: stream(client, is_padded=True), 40),
     }
     for line in sys.stdin:
         print(cpu_per_call(*workloads[line.strip()], flush), flush=True)
