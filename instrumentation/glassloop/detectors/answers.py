@@ -57,7 +57,7 @@ def _format_fault(message: Message, schema: object) -> str:
 
 def unsupported_answer(trail: Trail, event: Replied, settings: Figures) -> Iterator[Finding]:
     request = event.context.request
-    if not event.is_answer or request.previous_response_id or request.provider_conversation_id:
+    if not (event.is_answer and trail.tools) or request.previous_response_id or request.provider_conversation_id:
         return
     succeeded = {use.key for use in trail.tools if use.error is None} - {None}
     failed = [use for use in trail.tools if use.error is not None and use.key not in succeeded]

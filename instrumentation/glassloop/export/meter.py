@@ -51,7 +51,8 @@ class Meter:
         self._own_labels = {names.SERVICE_NAME: resource[names.SERVICE_NAME], names.WRITER: randbelow(_WRITERS)}
         self._seen: defaultdict[str, set[str]] = defaultdict(set)
         self._versions = VersionQuota()
-        self._bounded_label = lru_cache(maxsize=256)(self._bound)
+        self._bounded_label = lru_cache(maxsize=256)(self._bound_label)
+        self._bounded = lru_cache(maxsize=256)(self._bound)
         self._points: defaultdict[Instrument, dict[Labels, _Point]] = defaultdict(dict)
         self._last_stamp = time.time_ns() - 2 * _JITTER
 
@@ -68,10 +69,13 @@ class Meter:
                 point.exemplar = (value, record)
 
     def _point_for(self, instrument: Instrument, labels: Labels) -> _Point:
-        points, bounded = self._points[instrument], tuple(map(self._bounded_label, labels))
+        points, bounded = self._points[instrument], self._bounded(labels)
         return points.get(bounded) or points.setdefault(bounded, _Point([0] * (len(instrument.bounds) + 1)))
 
-    def _bound(self, label: tuple[str, str]) -> tuple[str, str]:
+    def _bound(self, labels: Labels) -> Labels:
+        return tuple(map(self._bounded_label, labels))
+
+    def _bound_label(self, label: tuple[str, str]) -> tuple[str, str]:
         """Models and tools name themselves, so a label's values are capped."""
         key, value = label
         seen = self._seen[key]

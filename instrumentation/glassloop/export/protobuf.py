@@ -35,6 +35,7 @@ class AttributeEncoder(dict[tuple[str, Any, type], bytes]):
 
     def __init__(self, message_type: type) -> None:
         self._message_type = message_type
+        self._up_to_text = lru_cache(maxsize=_MOST_REMEMBERED)(self._encode_up_to_text)
 
     def encode(self, attributes: Mapping[str, Any]) -> bytes:
         values = attributes.values()
@@ -57,6 +58,16 @@ class AttributeEncoder(dict[tuple[str, Any, type], bytes]):
     def _encode_one(self, key: str, value: Any) -> bytes:
         if value is None or value == "":
             return b""
+        if type(value) is str:
+            text = value.encode(errors="replace")
+            return self._up_to_text(key, len(text)) + text
+        return self._build(key, value)
+
+    def _encode_up_to_text(self, key: str, length: int) -> bytes:
+        """Ids never come again, but their lengths do, and a text is the last thing in its attribute."""
+        return self._build(key, " " * length)[:-length]
+
+    def _build(self, key: str, value: Any) -> bytes:
         holder = self._message_type()
         attribute = holder.attributes.add()
         attribute.key = key

@@ -4,13 +4,14 @@ import math
 import os
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 from msgspec.structs import replace
 
-from glassloop.core.calls import Attempt, Failure
+from glassloop.core.calls import Attempt, Endpoint, Failure
 from glassloop.core.faults import contained
 from glassloop.core.leases import Claim, LeaseReply
 from glassloop.core.records import Agent, EvaluationRecord, HttpRecord, RunIdentity, RunStatus, Sink
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
     from glassloop.policies.replay import Replay
 
 _SLOW_CALL_NANOSECONDS = 2_000_000_000
+_LARGEST_UNREAD = 32_000
 _Value = TypeVar("_Value")
 
 
@@ -81,6 +83,8 @@ class Pipeline:
         # Called when a share of a budget is needed at once.
         self.on_need: Callable[[], None] = lambda: None
         self._held = HeldCalls()
+        # Where model calls have lately gone. A request to one of these need not be read to be known for one.
+        self._model_endpoints: deque[Endpoint] = deque(maxlen=8)
         self._open: dict[Exchange, None] = {}
         self._backlog = Backlog()
         self._lock = threading.RLock()
@@ -120,22 +124,36 @@ class Pipeline:
         While an approach's verdict is to wait, `reconsider` or `withdraw` it.
         """
         exchange = Exchange(time.time_ns())
+        size, place = len(http.body), partial(self._read_and_place, http, exchange)
+        may_stay_unread = size <= _LARGEST_UNREAD and http.endpoint in self._model_endpoints
+        if may_stay_unread and self._alone(self._postpone, exchange, size, place):
+            return exchange
+        context = self._read(http)
+        return self._alone(self._admit, http, context, exchange) if context else None
+
+    def _read(self, http: HttpRequest) -> Context | None:
         request = read_request(http.endpoint.path, http.body)
-        if request is None:
-            return None
-        return self._alone(self._admit, http, Context(request, self._digests), exchange)
+        return Context(request, self._digests) if request else None
+
+    def _read_and_place(self, http: HttpRequest, exchange: Exchange) -> None:
+        if context := self._read(http):
+            self._place(http, context, exchange)
+
+    def _postpone(self, exchange: Exchange, size: int, place: Callable[[], object]) -> bool:
+        """False if the call must be placed before it goes out."""
+        if self._governor.enforces or self.control.is_on or self.replay or active_scope() or application.twin():
+            return False
+        if self._backlog.is_full:
+            self._backlog.work_off()
+        exchange.is_postponed = True
+        self._backlog.add(self._tracker.caller.postpone(place), size)
+        return True
 
     def _admit(self, http: HttpRequest, context: Context, exchange: Exchange) -> Approach | Exchange:
         self._start()
-        exchange.is_postponed = not (
-            self._governor.enforces or self.control.is_on or self.replay or active_scope() or application.twin()
-        )
-        if exchange.is_postponed:
-            if self._backlog.is_full:
-                self._backlog.work_off()
-            # It is not going to be edited, and to hold its memory would slow the agent's next request.
-            place = self._tracker.caller.postpone(partial(self._place, replace(http, body=b""), context, exchange))
-            self._backlog.add(place, len(http.body))
+        self._model_endpoints.append(http.endpoint)
+        # To keep a large body in memory would slow the agent's next request.
+        if self._postpone(exchange, len(http.body), partial(self._place, replace(http, body=b""), context, exchange)):
             return exchange
         self._backlog.work_off()
         approach = self._place(http, context, exchange)

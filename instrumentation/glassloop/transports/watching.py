@@ -86,5 +86,6 @@ class Watched:
         self.end()
 
     def end(self, error: BaseException | None = None) -> None:
-        with contained("ending a call"):
-            self._pipeline.after(self._exchange, error)
+        if self._exchange.end is None:
+            with contained("ending a call"):
+                self._pipeline.after(self._exchange, error)
