@@ -54,11 +54,9 @@ def test_joining_text_chunks_leaves_the_reply_as_it_is(pieces, strangers, data):
 
 
 @pytest.mark.parametrize("padded", [False, True])
-def test_like_chunks_are_joined_but_for_the_first_and_the_last(padded):
+def test_like_chunks_become_one(padded):
     events = split_events(join_text_chunks(stream_of([chunk(str(number)) for number in range(100)], padded)))
-    assert [json.loads(event)["choices"] for event in events] == [
-        chunk(text)["choices"] for text in ("0", "".join(map(str, range(1, 99))), "99")
-    ]
+    assert [json.loads(event)["choices"] for event in events] == [chunk("".join(map(str, range(100))))["choices"]]
 
 
 @pytest.mark.parametrize(

@@ -4,10 +4,11 @@ from functools import lru_cache
 from typing import Any
 
 import msgspec
-from msgspec.structs import asdict
+from msgspec.structs import astuple
 
 from glassloop.core import names
 from glassloop.core.detector_settings import KINDS, DetectorSettings
+from glassloop.core.ledger import Totals
 from glassloop.core.prices import Bill
 from glassloop.core.records import (
     CallRecord,
@@ -36,6 +37,7 @@ _OPERATIONS = {
     "tool": ("execute_tool", names.TOOL_NAME),
     "retrieval": ("retrieval", names.DATA_SOURCE),
 }
+_TOTALS = [names.RUN_PREFIX + name for name in Totals.__struct_fields__]
 _COUNTED = (names.OPERATION, "gen_ai.usage.")
 
 
@@ -244,7 +246,7 @@ def _tuning(detectors: DetectorSettings) -> str:
 
 
 def _totals(record: RunRecord | RunState) -> Attributes:
-    return {names.RUN_PREFIX + name: value for name, value in asdict(record.ledger.settle()).items()}
+    return dict(zip(_TOTALS, astuple(record.ledger.settle()), strict=True))
 
 
 def _message(message: MessageRecord) -> Attributes:

@@ -74,7 +74,7 @@ class Scribe:
         self._summarised: tuple[Message, str] | None = None
 
     def summary(self, message: Message) -> str:
-        """A reply's is asked for twice in a row."""
+        """That of a question or a reply is asked for twice in a row."""
         if self._summarised is None or self._summarised[0] is not message:
             self._summarised = message, summarise(message, self.redactor)
         return self._summarised[1]

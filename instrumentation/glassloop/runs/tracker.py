@@ -13,7 +13,7 @@ from glassloop.core.prices import Bill
 from glassloop.core.records import Agent, Link, Sink
 from glassloop.core.redaction import Redactor
 from glassloop.core.settings import Settings
-from glassloop.runs.book import Scribe, Scribes, summarise
+from glassloop.runs.book import Scribe, Scribes
 from glassloop.runs.caller import Caller
 from glassloop.runs.context import Context
 from glassloop.runs.digests import call_key, digest
@@ -126,10 +126,6 @@ class Tracker:
         run = self._run_for(scope, match, host[0] if host else going_on, now, user)
         if run.is_first and not run.continues and not (match and match.answer.step.run is run):
             run.continues = repeated_seam(run.identity.user, context.history)
-        # An embedding's text stands in only until the model is asked something.
-        if self.scribes.keeps_content and not run.steps and (question := context.last_user_message()):
-            run.input = summarise(question, redactor)
-
         if not run.identity.version and not is_embedding:
             run.identity = replace(run.identity, version=self._versions.of(context))
         self.runs.keep_open(run)
@@ -138,6 +134,9 @@ class Tracker:
         placement = Placement(run, _link(match), scope, instructions=_instructions(run, match, context))
         if scribe := self.scribes.for_run(run, context.request.dialect, redactor):
             placement.scribe, placement.context_numbers = scribe, scribe.write_context(context)
+            # An embedding's text stands in only until the model is asked something.
+            if not run.steps and (question := context.last_user_message()):
+                run.input = scribe.summary(question)
         if match and not match.answer.followed:
             self._end_followed_step(match, context, placement, now, goes_on=going_on is run)
         for step in [step for step in run.waiting if step.tools_have_run]:
