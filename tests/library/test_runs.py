@@ -100,6 +100,14 @@ def test_a_call_that_is_let_out_while_the_settings_change_is_not_judged_by_the_n
     assert shape(watch.so_far()) == [("completed", 2)]
 
 
+def test_a_body_that_is_no_model_call_between_two_calls_to_its_url_is_passed_over(watch):
+    messages = [user("Go")]
+    chat(messages, LOOKUP)
+    play(CHAT_URL, b'{"ping": true}', [b"{}"])
+    chat([*messages, result("found")], Turn("Done."))
+    assert shape(watch.so_far()) == [("completed", 2)]
+
+
 def test_a_canned_greeting_does_not_join_two_conversations(watch):
     system = {"role": "system", "content": "Be kind."}
     chat([system, user("Hi")], Turn("How can I help?"))
