@@ -15,6 +15,7 @@ from opentelemetry.sdk.trace.sampling import ALWAYS_OFF
 
 from glassloop.core.policy_settings import GuardSettings
 from glassloop.core.settings import RunSettings, Settings, ToolSettings
+from glassloop.runs.caller import Caller
 from glassloop.runs.state import Run
 from tests.support.model import tool_loop
 from tests.support.watch import CHAT_URL, Watch, chat, exchange, play, result, user
@@ -88,13 +89,19 @@ def test_a_branch_goes_back_to_its_own_user_when_another_has_opened_alike(watch)
     assert first == turn == branch != other
 
 
-def test_a_call_that_is_let_out_while_the_settings_change_is_not_judged_by_the_new_ones(watch):
+def test_a_call_that_is_let_out_while_the_settings_change_is_not_judged_by_the_new_ones(watch, monkeypatch):
     messages = [user("Go")]
     chat(messages, LOOKUP)
     strict = Settings(guards=GuardSettings(mode="enforce", max_tokens=1, at_limit="stop"))
     reloading = threading.Thread(target=watch.pipeline.apply, args=(strict,))
-    # Runs inside the pipeline's lock, just before the call is queued.
-    watch.pipeline._on_first_call = lambda: (reloading.start(), reloading.join(0.2))
+    postpone = Caller.postpone
+
+    def reload_just_before_queueing(caller, work):
+        reloading.start()
+        reloading.join(0.2)
+        return postpone(caller, work)
+
+    monkeypatch.setattr(Caller, "postpone", reload_just_before_queueing)
     chat([*messages, result("found")], Turn("Done."))
     reloading.join()
     assert shape(watch.so_far()) == [("completed", 2)]
