@@ -117,3 +117,21 @@ def test_the_agents_clock_jumps_in_the_middle_of_a_run(machine, monkeypatch, day
         ]
         assert server.get("cost", by="model", days=1000)[0]["calls"] == 5
         assert all("glassloop.missing" not in server.get(f"runs/{run['id']}/context") for run in runs)
+
+
+def test_the_servers_clock_jumps_ahead_and_is_believed_only_after_a_restart(machine, tmp_path):
+    jumped = tmp_path / "jumped"
+    (tmp_path / "sitecustomize.py").write_text(
+        "import os, time\n"
+        "true_time = time.time\n"
+        f"time.time = lambda: true_time() + os.path.exists({str(jumped)!r}) * 400 * 86_400\n"
+    )
+    machine.environment["PYTHONPATH"] = str(tmp_path)
+    with Server(machine) as server:
+        assert all(server.post(*batch).is_success for batch in recorded(1)[0])
+        jumped.touch()
+        assert not any(server.send("prune").json().values())
+        assert totals(server) == (1, 2, 2)
+    with Server(machine) as server:
+        server.send("prune")
+        assert totals(server) == (0, 0, 0)
