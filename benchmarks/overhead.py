@@ -17,7 +17,7 @@ from tests.support.processes import ROOT
 from tests.support.wire import Turn
 
 PEERS = ("official", "traceloop", "langfuse")
-TOOLS = ("glassloop", *PEERS)
+TOOLS = ("glassloop", "glassloop in a run", *PEERS)
 # The most that we may add, as a multiple of what the best peer adds.
 TARGETS = {"100-step loop": 0.5, "10-step loop": 1.0, "500-chunk stream": 0.25, "500-chunk stream, padded": 0.25}
 FIRST = "first response"

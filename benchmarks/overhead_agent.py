@@ -32,7 +32,7 @@ def with_otel(instrumentor: str, sink: str) -> Flush:
 
 def turn_on(tool: str, sink: str) -> Flush:
     """Each with content on, and with the sink as its only destination."""
-    if tool == "glassloop":
+    if tool.startswith("glassloop"):
         os.environ["GLASSLOOP_OTLP_ENDPOINT"] = sink
         import glassloop
 
@@ -82,6 +82,14 @@ def stream(client: Any, *, is_padded: bool = False) -> Work:
     yield 1
 
 
+def in_a_run(work: Work) -> Work:
+    """As under a framework or a web service, where each call is placed at once and not in a batch."""
+    import glassloop
+
+    with glassloop.run():
+        yield from work
+
+
 def cpu_per_call(work: Callable[[], Work], times: int, flush: Flush) -> float:
     """In milliseconds, for all threads of the process."""
     flush()
@@ -98,7 +106,8 @@ def cpu_per_call(work: Callable[[], Work], times: int, flush: Flush) -> float:
 
 def main() -> None:
     start = time.perf_counter()
-    flush = turn_on(*sys.argv[1:])
+    tool, sink = sys.argv[1:]
+    flush = turn_on(tool, sink)
     import openai
 
     client = openai.OpenAI()
@@ -109,11 +118,12 @@ def main() -> None:
     flush()
     # Only now, or the next process would start while this one is at work.
     print(first_response, flush=True)
+    wrap: Callable[[Work], Work] = in_a_run if tool == "glassloop in a run" else iter
     workloads: dict[str, tuple[Callable[[], Work], int]] = {
-        "100-step loop": (lambda: loop(client, 100), 1),
-        "10-step loop": (lambda: loop(client, 10), 20),
-        "500-chunk stream": (lambda: stream(client), 40),
-        "500-chunk stream, padded": (lambda: stream(client, is_padded=True), 40),
+        "100-step loop": (lambda: wrap(loop(client, 100)), 1),
+        "10-step loop": (lambda: wrap(loop(client, 10)), 20),
+        "500-chunk stream": (lambda: wrap(stream(client)), 40),
+        "500-chunk stream, padded": (lambda: wrap(stream(client, is_padded=True)), 40),
     }
     for line in sys.stdin:
         print(cpu_per_call(*workloads[line.strip()], flush), flush=True)
