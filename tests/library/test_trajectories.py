@@ -97,3 +97,11 @@ def test_each_call_follows_the_one_before_and_runs_end_where_the_user_speaks(wat
             right += follows == (previous.run.id, previous.number) and (call.run.id == previous.run.id) == goes_on
     print(f"{right} of {len(calls) - len(originals)} links are right")
     assert right >= at_least
+
+
+def test_their_messages_are_exported_in_six_megabytes(watch):
+    for trajectory in trajectories():
+        for context, reply in calls_of(trajectory):
+            play_call("reply", context, reply, tools=trajectory["tools"])
+    sent = [event for event in watch.at_exit().messages if event["glassloop.message.kind"] != "reply"]
+    assert 4e6 < sum(event.size for event in sent) <= 6e6

@@ -108,7 +108,8 @@ class Encoder:
             event.event_name, attributes = describe_event(record)
             event.time_unix_nano = record.time
         if isinstance(record, MessageRecord):
-            event.trace_id, event.body.string_value = bytes.fromhex(record.run.trace_id), valid(record.body)
+            # No trace id: a message is its conversation's, and is used by later runs too.
+            event.body.string_value = valid(record.body)
         elif isinstance(record, EvaluationRecord):
             event.trace_id, event.span_id = bytes.fromhex(record.trace_id), bytes.fromhex(record.span_id)
         elif not isinstance(record, LossRecord):
