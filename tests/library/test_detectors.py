@@ -13,6 +13,7 @@ from tests.support.watch import Watch, chat, exchange, play_tools, result, user,
 from tests.support.wire import Turn
 
 SAME = ("status", {"job": 1}, "running")
+SLEEP = ("sleep", {"seconds": 5}, "ok")
 FAILURE = "Error: the archive does not answer"
 
 
@@ -58,6 +59,18 @@ def test_a_finding_comes_while_the_run_goes_and_grows_with_its_problem(watch):
         ([("day", {"on": n}, f"No events found for 2026-05-0{n}.") for n in range(6)], [("stuck_loop", 6)]),
         ([("row", {"id": n}, {"name": f"Row {n}", "tags": []}) for n in range(6)], []),
         ([("lint", {"file": n}, "No problems found") for n in range(6)], []),
+        ([SAME, SLEEP] * 2 + [(*SAME[:2], "done")], []),
+        ([SLEEP, SAME] * 2 + [SLEEP, (*SAME[:2], "done")], []),
+        ([SAME, SLEEP] * 5, [("repeated_call", 5)]),
+        ([SLEEP] * 3, [("repeated_call", 3)]),
+        ([("wait_for_job", {}, "running"), ("log", {}, "quiet")] * 2, [("stuck_loop", 4)]),
+        ([step for n in range(4) for step in (("edit_file", {"n": n}, "ok"), ("tests", {}, "42 passed"))], []),
+        (
+            [step for n in range(3) for step in (("edit_file", {"n": n}, "ok"), ("tests", {}, "1 failed"))],
+            [("repeated_call", 6)],
+        ),
+        ([("edit_file", {}, "ok"), ("tests", {}, "42 passed")] * 3, [("stuck_loop", 4)]),
+        ([step for n in range(3) for step in (("get_page", {"n": n}, "text"), SAME)], [("repeated_call", 6)]),
     ],
 )
 def test_loops(watch, steps, expected):
@@ -196,6 +209,24 @@ def test_unsupported_answer(watch, answer, is_made_up):
     assert found(watch) == [("unsupported_answer", 3)] * is_made_up
 
 
+@pytest.mark.parametrize(
+    ("source", "right", "wrong"),
+    [
+        ([{"price": 19.99}, {"price": 24.75}], "Your total is $44.74.", "Your total is $46.74."),
+        ([{"price": 19.99, "count": 5}], "5 x $19.99 = $99.95.", "5 x $19.99 = $89.95."),
+        ({"net": 150, "tax": 20}, "20% of $150 is $30, so $180.", "20% of $150 is $35, so $185."),
+        (list("abcdefghijklmn"), "It holds 14 items.", "It holds 15 items."),
+        ({"celsius": 21}, "It is 21°C (69.8°F).", "It is 21°C (75°F)."),
+        ([12, 14, 17], "The mean is 14.3.", "The mean is 15.1."),
+    ],
+)
+def test_sums_on_a_source_are_supported_if_they_are_right(watch, source, right, wrong):
+    for answer, expected in ((right, []), (wrong, [("unsupported_answer", 3)])):
+        watch = Watch()
+        play_tools([("coupon", {}, FAILURE), ("cart", {}, source)], answer)
+        assert found(watch) == expected
+
+
 def test_resending_history_is_no_waste_and_duplicates_in_one_request_are(watch):
     pages = [
         " ".join(f"Sentence {line} of page {page} is long enough to count." for line in range(40)) for page in "abc"
@@ -234,6 +265,13 @@ def test_a_detector_can_be_tuned_or_turned_off(tuning, expected):
     watch = watching(f"[detectors.repeated_call]\n{tuning}")
     play_tools([SAME] * 5)
     assert [(finding.call, finding.severity) for finding in watch.at_exit().findings] == expected
+
+
+@pytest.mark.parametrize(("rounds", "expected"), [(3, []), (4, [("stuck_loop", 8)])])
+def test_a_cycle_takes_more_rounds_if_times_is_raised(watch, rounds, expected):
+    watch = watching("[detectors.stuck_loop]\ntimes = 5")
+    play_tools([("a", {}, "x"), ("b", {}, "y")] * rounds)
+    assert found(watch) == expected
 
 
 def test_a_plain_function_is_a_detector_and_one_that_fails_harms_nothing(watch, monkeypatch):

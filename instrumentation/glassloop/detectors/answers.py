@@ -1,29 +1,20 @@
 """Replies that cannot be used, or should not be believed."""
 
-import re
-from bisect import bisect_left
 from collections.abc import Iterator
-from itertools import combinations
 
 from glassloop.core import jsonio
 from glassloop.core.calls import Reply
 from glassloop.core.detector_settings import Figures, Tuning
 from glassloop.core.messages import Message, Refusal, Text, ToolCall, ToolResult
 from glassloop.core.schemas import first_violation
+from glassloop.detectors.figures import figures_in, without_source
 from glassloop.detectors.wording import quote
 from glassloop.runs.events import Replied
 from glassloop.runs.trail import Finding, Trail
 
 _CUT_OFF = ("length", "max_tokens", "model_context_window_exceeded")
-_NUMBER = r"\d{1,3}(?:,\d{3})+(?:\.\d+)?|\d+(?:\.\d+)?"
-# Not a part of an id, a date or a time.
-_FIGURE = re.compile(rf"(?<![\w.,:/#\-])([$€£¥] ?)?-?({_NUMBER})(?![\d/\-]|[:.,]\d)( ?%| ?°|[kKmMbB]n?\b|(?=\W)|$)")
-_ANY_NUMBER = re.compile(_NUMBER)
-_DATE = re.compile(
-    r"\b(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]*\.? \d\d?\b(?:, \d{4})?|^\W*\d+[.)] ", re.M
-)
-_SCALES = (1, 100, 0.01, 1e3, 1e6, 1e9)
 _LONGEST_READ = 400_000
+_MOST_RESULTS = 5
 
 
 def is_cut_off(reply: Reply) -> bool:
@@ -68,14 +59,15 @@ def unsupported_answer(trail: Trail, event: Replied, settings: Figures) -> Itera
         failed := [use for use in failed if use.name not in settings.ignore_tools and use.span_id not in corrected]
     ):
         return
-    figures = dict(_figures(_text_of(event.reply.choices[0], with_calls=True)[:20_000]))
+    figures = dict(figures_in(_text_of(event.reply.choices[0], with_calls=True)[:20_000]))
     if not figures:
         return
-    history = (event.context.history_message(index) for index in range(len(event.context.history)))
+    history = [event.context.history_message(index) for index in range(len(event.context.history))]
     sources = " ".join(map(_text_of, history))
     if len(sources) > _LONGEST_READ:
         return
-    unsupported = _unsupported(figures, sources)
+    results = [part.text for message in history for part in message.parts if isinstance(part, ToolResult)]
+    unsupported = without_source(figures, sources, results[-min(len(trail.tools), _MOST_RESULTS) :])
     if len(unsupported) >= settings.figures:
         listed = quote(", ".join(unsupported[:5]))
         message = (
@@ -92,42 +84,3 @@ def _text_of(message: Message, *, with_calls: bool = False) -> str:
         part.arguments.replace(",", ", ").replace(":", ": ") for part in message.parts if isinstance(part, ToolCall)
     ]
     return " ".join(texts + calls * with_calls)
-
-
-def _figures(answer: str) -> Iterator[tuple[str, tuple[float, float]]]:
-    """Each as it is written, with its value and how much rounding may have moved it."""
-    for found in _FIGURE.finditer(_DATE.sub(" ", answer)):
-        currency, digits, unit = found.groups()
-        value = float(digits.replace(",", ""))
-        # Small counts and years come from reading or from common knowledge.
-        is_plain = not (currency or unit or "." in digits or "," in digits)
-        if value and not (is_plain and (value <= 12 or 1900 <= value <= 2100)):
-            yield found[0].strip(), (value, 0.5 * 10.0 ** -len(digits.partition(".")[2]))
-
-
-def _unsupported(figures: dict[str, tuple[float, float]], sources: str) -> list[str]:
-    written = _ANY_NUMBER.findall(sources)
-    # "1,200" may also be two items of a list.
-    held = sorted({float(text) for number in written for text in (number.replace(",", ""), *number.split(","))})
-
-    def is_held(text: str, value: float, slack: float) -> bool:
-        scales = _SCALES if not text[-1].isdigit() or "." in text else _SCALES[:1]
-        ends = ((bisect_left(held, (value - slack) * scale), (value + slack) * scale) for scale in scales)
-        return any(index < len(held) and held[index] <= top for index, top in ends)
-
-    known = {value for text, (value, slack) in figures.items() if is_held(text, value, slack)}
-    missing = {text: figure for text, figure in list(figures.items())[:50] if figure[0] not in known}
-    # An answer may do sums on the figures that it shows, and sums on those.
-    for _ in range(3):
-        derived = _derived(sorted(known)[:25])
-        for text, (value, slack) in list(missing.items()):
-            if any(abs(value - result) <= slack for result in derived):
-                known.add(missing.pop(text)[0])
-    return list(missing)
-
-
-def _derived(values: list[float]) -> set[float]:
-    results = {sum(values), *(value * count for value in values for count in (2, 3, 4))}
-    for small, large in combinations(values, 2):
-        results |= {large + small, large - small, large * small, 100 * small / large, 100 * (large - small) / small}
-    return results | {sum(three) for three in combinations(values[:12], 3)}

@@ -23,19 +23,20 @@ def note_use(trail: Trail, tool: ToolEnded) -> None:
         results.error_hash(tool) if tool.error else None,
         is_empty=results.is_empty(tool),
         blames_arguments=results.blames_arguments(tool),
+        is_wait=results.is_wait(tool),
         share=tool.share,
     )
-    trail.tools.append(use)
     is_new = True
     if use.key is not None and use.result is not None:
         earlier = trail.repeats.setdefault(use.key, [])
         is_new = not earlier or _outcome(earlier[-1]) != _outcome(use)
         if earlier and is_new:
             trail.polled_at = use.call
-        # A wait between polls that advance is a part of that progress.
-        is_brief = use.error is None and len(text or "") <= _LONGEST_ACKNOWLEDGEMENT
-        is_new = is_new or (is_brief and earlier[-1].call < trail.polled_at)
+        is_new = is_new or _has_reason_to_repeat(trail, tool, earlier[-1])
         earlier[:] = [use] if is_new else [*earlier, use]
+    trail.tools.append(use)
+    if is_new and results.is_change(tool):
+        trail.changed_at = use.call
     if use.error is not None or use.is_empty:
         earlier = trail.setbacks.setdefault(use.name, [])
         earlier[:] = [*earlier, use] if earlier and earlier[-1].error == use.error else [use]
@@ -43,6 +44,14 @@ def note_use(trail: Trail, tool: ToolEnded) -> None:
         trail.setbacks.pop(use.name, None)
     if call := trail.calls.get(use.call):
         call.led_somewhere = call.led_somewhere or (is_new and use.error is None) or trail.polled_at == use.call
+
+
+def _has_reason_to_repeat(trail: Trail, tool: ToolEnded, before: ToolUse) -> bool:
+    is_brief = not tool.error and len(tool.result or "") <= _LONGEST_ACKNOWLEDGEMENT
+    is_between_advancing_polls = is_brief and before.call < trail.polled_at
+    is_wait_between_calls = before.is_wait and not trail.tools[-1].is_wait
+    checks_a_change = before.call < trail.changed_at and not (results.is_change(tool) or results.is_bad_news(tool))
+    return is_between_advancing_polls or is_wait_between_calls or checks_a_change
 
 
 def _outcome(use: ToolUse) -> int | None:
@@ -53,7 +62,7 @@ def repeated_call(trail: Trail, tool: ToolEnded, settings: Repeats) -> Iterator[
     uses = trail.repeats.get(tool.key, []) if tool.key is not None and tool.result is not None else []
     if len(uses) < settings.times or tool.span_id in trail.invalid or tool.name in settings.ignore_tools:
         return
-    if _cycle(trail.tools):
+    if _cycle(_newest(trail, 2), 2):
         return
     last, before = uses[-1], uses[-2]
     ending = "failed the same way" if last.error else "gave the same result"
@@ -65,12 +74,14 @@ def repeated_call(trail: Trail, tool: ToolEnded, settings: Repeats) -> Iterator[
 def stuck_loop(trail: Trail, tool: ToolEnded, settings: Repeats) -> Iterator[Finding]:
     if tool.span_id in trail.invalid or tool.name in settings.ignore_tools:
         return
-    if cycle := _cycle(trail.tools):
-        uses = trail.tools[-2 * len(cycle) :]
+    # A cycle has several calls in each round, so it shows a round sooner than one call that repeats.
+    rounds = max(2, settings.times - 1)
+    if cycle := _cycle(newest := _newest(trail, rounds), rounds):
+        uses = newest[-rounds * len(cycle) :]
         names = ", ".join(use.name for use in cycle)
         message = f"Up to call {tool.call}, the cycle {names} repeats with nothing new."
         problem = frozenset(use.key for use in cycle)
-        yield _loop("stuck_loop", message, uses, cycle, problem, subject=min(use.name for use in cycle))
+        yield _loop("stuck_loop", message, uses, uses[len(cycle) :], problem, subject=min(use.name for use in cycle))
         return
     uses = trail.setbacks.get(tool.name, [])
     # An empty result is an answer of a kind, so it takes more of those.
@@ -82,24 +93,25 @@ def stuck_loop(trail: Trail, tool: ToolEnded, settings: Repeats) -> Iterator[Fin
         yield _loop("stuck_loop", message, uses, uses[1:], (tool.name, uses[-1].error))
 
 
-def _cycle(uses: Sequence[ToolUse]) -> Sequence[ToolUse]:
-    """The newest uses, if the same ones with the same results came just before."""
+def _newest(trail: Trail, rounds: int) -> list[ToolUse]:
+    """Without the waits: a call that takes turns with a wait is a poll, and no cycle."""
+    return [use for use in trail.tools[-2 * rounds * _LONGEST_CYCLE - 2 :] if not use.is_wait]
+
+
+def _cycle(uses: Sequence[ToolUse], rounds: int) -> Sequence[ToolUse]:
+    """The last round, if the uses end in so many rounds of the same calls with the same results."""
     if not uses or uses[-1].key is None:
         return ()
-    for length in range(2, min(_LONGEST_CYCLE, len(uses) // 2) + 1):
+    for length in range(2, min(_LONGEST_CYCLE, len(uses) // rounds) + 1):
         if uses[-1].key != uses[-1 - length].key:
             continue
         # Tools that were asked for together and then once more are a retry. It takes a further round to be a cycle.
         in_turn = len({use.call for use in uses[-2 * length :]}) == 2 * length
-        window = uses[-2 * length - (not in_turn) :]
+        needed = rounds * length + (not in_turn)
+        window = uses[-needed:]
         marks = [(use.key, _outcome(use)) for use in window]
         is_known = all(use.key is not None and use.result is not None for use in window)
-        if (
-            is_known
-            and len(window) == 2 * length + (not in_turn)
-            and marks[length:] == marks[:-length]
-            and len(set(marks)) > 1
-        ):
+        if is_known and len(window) == needed and marks[length:] == marks[:-length] and len(set(marks)) > 1:
             return uses[-length:]
     return ()
 

@@ -1,4 +1,4 @@
-"""When two results of a tool say the same, and when one says nothing."""
+"""What a tool's result amounts to: the same as another, nothing, a wait or a change."""
 
 import re
 from typing import Any
@@ -24,6 +24,11 @@ _PARTICULARS = re.compile(r"""[\w\-.@:/]*[\d@][\w\-.@:/]*""")
 _PROGRESS = re.compile(r"\d+ ?%|(?<!attempt )(?<!try )\b\d+ of \d+|(?:position|step|stage|progress)\W{1,3}\d+", re.I)
 _VALUES = re.compile(r'[:\[,] ?"([^"]{3,80})"(?!:)')
 _MISTAKE = re.compile(r"invalid|validation|must be|expected|format|missing|required", re.IGNORECASE)
+_BAD_NEWS = re.compile(r"(?<!\b0 )(?<!\bno )\b(?:fail|error)", re.IGNORECASE)
+_WAITING = re.compile(r"(?:sleep|wait|pause|delay)(?:_?(?:seconds|secs|ms|tool))?", re.IGNORECASE)
+_CHANGING = re.compile(
+    r"(?:^|_)(?i:edit|write|patch|apply|replace|insert|update|modify|create|add|delete|remove|set|move|rename)(?![a-z])"
+)
 
 
 def result_hash(text: str) -> int:
@@ -48,6 +53,19 @@ def error_hash(tool: ToolEnded) -> int:
 
 def blames_arguments(tool: ToolEnded) -> bool:
     return bool(tool.error and _MISTAKE.search(f"{tool.error} {tool.result}"[:300]))
+
+
+def is_bad_news(tool: ToolEnded) -> bool:
+    """A test run that reports failures has itself succeeded."""
+    return bool(tool.error or _BAD_NEWS.search((tool.result or "")[-1000:]))
+
+
+def is_wait(tool: ToolEnded) -> bool:
+    return not tool.error and bool(_WAITING.fullmatch(tool.name))
+
+
+def is_change(tool: ToolEnded) -> bool:
+    return not tool.error and bool(_CHANGING.search(tool.name))
 
 
 def is_empty(tool: ToolEnded) -> bool:

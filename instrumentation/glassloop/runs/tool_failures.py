@@ -19,10 +19,15 @@ _BUILT_IN_PATTERNS = (
     r"\AAn error occurred while running the tool",
     # A document may begin in these ways too, so they count only in a short result.
     r"(?is)\A(?=.{0,300}+\Z)\s*(?:(?:error|exception|failed)[:!]|(?:failed|unable) to |could ?n.t |an error )",
+    r"(?is)\A(?=.{0,300}+\Z)\s*(?:error (?!handling)(?:\w+ing|while|in|occurred)\b|(?!no )\w+ error: +[^\s\d.\-])",
+    r"(?s)\A(?=.{0,300}+\Z)\s*(?:Invalid \w|(?:Client|Server) error '(?P<code>[45]\d\d) )",
     r"(?is)\A(?=.{0,300}+\Z)\s*(?:(?:the )?(?:tool|request|call|connection) (?:\S+ )?(?:failed|timed out)|timed out)",
-    r"(?s)\A(?=.{0,300}+\Z)\s*(?:HTTP |Error )?(?P<code>40[0-9]|429|50[0-4]):? (?:Bad|Not|Una|Forb|Too|Int|Serv|Gate)",
+    r"(?s)\A(?=.{0,300}+\Z)\s*(?:HTTP |Error )?(?P<code>[45][0-2]\d):? (?:Bad|Not|Una|Forb|Too|Int|Serv|Gate|Clie)",
+    # A dictionary that was sent as `str` writes it.
+    r"""\A\{(?:[^{\[]{0,200}, )?'(?:error': ['"{][^'"}]|status': 'error'|(?:success|ok)': False)""",
 )
 _FLAGS = {"isError": True, "is_error": True, "success": False, "ok": False}
+_ONLY_OF_FAILURE = {"status", "message", "reason", "detail", "code"}
 _CODE = re.compile(r"[\w.\-]{1,64}", re.ASCII)
 _SEARCHED_CHARACTERS = 4096
 
@@ -67,6 +72,9 @@ def has_error_field(fields: Object) -> bool:
     error = fields.get("error")
     # A fraction named "error" is a measurement.
     if (error and not isinstance(error, float)) or jsonio.array(fields.get("errors")):
+        return True
+    # With any other field, it may be a payment or a job that has failed, and not the tool.
+    if fields.get("status") in ("failed", "failure") and fields.keys() <= _ONLY_OF_FAILURE:
         return True
     return fields.get("status") == "error" or any(fields.get(key) is value for key, value in _FLAGS.items())
 

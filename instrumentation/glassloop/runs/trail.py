@@ -48,6 +48,8 @@ class ToolUse(Struct, frozen=True):
     error: int | None
     is_empty: bool
     blames_arguments: bool
+    # It only lets time pass.
+    is_wait: bool
     share: float
 
 
@@ -88,6 +90,8 @@ class Trail:
     repeats: dict[int, list[ToolUse]] = field(default_factory=dict)
     # The newest call whose tool gave another result for the same arguments.
     polled_at: int = 0
+    # The newest call whose tool changed something in a new way.
+    changed_at: int = 0
     # For each tool, its uses since it last gave anything but this error, or this empty result.
     setbacks: dict[str, list[ToolUse]] = field(default_factory=dict)
     # Spans of tool calls whose arguments were invalid.
