@@ -92,3 +92,14 @@ def test_the_same_from_the_command_line(agent, server):
     assert agent.communicate(timeout=120)[0] == "refunded 120\n"
     assert "waiting: approval of refund" in person.glassloop("show", run).stdout
     person.glassloop("audit", "verify")
+
+
+def test_a_replay_does_not_pay_again_what_a_reviewer_has_lowered(agent, server, machine):
+    (approval,) = eventually(lambda: server.machine.json("approvals"))
+    server.machine.glassloop("approve", approval["id"], "--set", "amount=50")
+    assert agent.communicate(timeout=120)[0] == "refunded 50\n"
+    machine.environment["GLASSLOOP_TOKEN"] = REVIEWER
+    replay = ("replay", approval["run_id"])
+    done = machine.glassloop(*replay, "--", sys.executable, "agent.py", status=1)
+    assert (done.stdout, "refund, which needs approval" in done.stderr) == ("", True)
+    assert machine.glassloop(*replay, "--run-gated-tools", "--", sys.executable, "agent.py").stdout == "refunded 50\n"

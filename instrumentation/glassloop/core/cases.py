@@ -1,5 +1,6 @@
 """A case file: recorded calls, and what is expected of the agent that makes them again. docs/cases.md describes it."""
 
+import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -74,6 +75,8 @@ class Case(_Part, kw_only=True):
     expect: Expectations = field(default_factory=Expectations)
     calls: list[RecordedCall]
     tools: list[RecordedTool] = []
+    # Tools that waited for a person. A replay keeps them from running, whatever the settings now say.
+    gated: list[str] = []
     # How a request past the last is refused, if the run was stopped there.
     stop: RecordedError | None = None
 
@@ -102,4 +105,6 @@ def read_case(path: Path) -> Case:
 
 
 def write_case(path: Path, case: Case) -> None:
-    path.write_bytes(msgspec.json.format(jsonio.dumps(msgspec.to_builtins(case)), indent=2) + b"\n")
+    text = json.dumps(msgspec.to_builtins(case), indent=2, ensure_ascii=False)
+    # A lone surrogate has no UTF-8 form, and gets its escape back.
+    path.write_text(f"{text}\n", "utf-8", "backslashreplace")

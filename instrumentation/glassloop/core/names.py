@@ -159,6 +159,8 @@ EVALUATION_COST = "glassloop.evaluation.cost"
 
 # The event that holds the messages after an imported transcript's last reply.
 UNANSWERED = "unanswered messages"
+# How the name of a wait for approval starts. The tool's name follows.
+APPROVAL_OF = "approval of "
 
 # How a version starts that we have derived.
 DERIVED_VERSION = "auto-"

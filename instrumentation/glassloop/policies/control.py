@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from fnmatch import fnmatchcase
 
+from glassloop.core import names
 from glassloop.core.control import Command, Ending, Happening, News, Report
 from glassloop.core.control_settings import ControlSettings
 from glassloop.core.faults import lose
@@ -46,7 +47,7 @@ class Control:
         outcome = "rejected" if not decision.is_approved else "edited" if decision.arguments is not None else "approved"
         said = {"by": decision.actor, "reason": decision.reason, "arguments": decision.arguments}
         outcome = ending if ending in ("withdrawn", "unanswered") else outcome
-        self._work.record_wait(run, f"approval of {approval.request.tool}", approval.start, outcome, said)
+        self._work.record_wait(run, names.APPROVAL_OF + approval.request.tool, approval.start, outcome, said)
         self.tell(run, ending, approval.request.tool, approval.request.id)
         if self.settings.pin.approvals:
             run.pin_reason = "it asked for approval"

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from glassloop.core import jsonio, volatile
 from glassloop.core.calls import Request
 from glassloop.core.cases import Case, RecordedCall, RecordedError, RecordedTool, read_case
-from glassloop.core.control_settings import ControlSettings
+from glassloop.core.control_settings import ApprovalRule, ControlSettings
 from glassloop.core.messages import ToolCall
 from glassloop.core.policy_settings import BudgetSettings, GuardSettings
 from glassloop.core.records import CallRecord, FindingRecord, Record
@@ -39,7 +39,8 @@ class Replay:
         self._case: Case = read_case(directory / CASE_FILE)
         self._requests = list(self._case.requests())
         self._outlines: dict[int, Outline] = {}
-        self._gates = () if (directory / GATES_OPEN_FILE).exists() else settings.control.approvals
+        gates = (*settings.control.approvals, *map(ApprovalRule, self._case.gated))
+        self._gates = () if (directory / GATES_OPEN_FILE).exists() else gates
         # Nothing may wait for a server, or change a request.
         self.settings = replace(
             settings, guards=GuardSettings(), budgets=BudgetSettings(), control=ControlSettings(), fleet=FleetSettings()
@@ -101,7 +102,7 @@ class Replay:
             if asked.name not in guarded_tools and any(rule.covers(asked.name, arguments) for rule in self._gates):
                 return self._differs(
                     f"Call {index + 1} asks for {asked.name}, which needs approval and would really run."
-                    " Put @glassloop.tool on it, or pass --run-gated-tools."
+                    " Put @glassloop.tool on it, or pass --run-gated-tools to `glassloop replay`."
                 )
         content_type, body = render_reply(request, path, call.reply)
         return Answer(200, {"content-type": content_type}, body)

@@ -51,6 +51,7 @@ def build_case(reader: Reader, run: Run, scope: Scope) -> Case:
             for span in spans
             if span.type == "tool" and names.INFERRED not in span.attributes
         ],
+        gated=_gated_tools(spans),
         stop=RecordedError(type=runs[-1].error_type, message="glassloop stopped this run.")
         if runs[-1].status == "stopped"
         else None,
@@ -66,6 +67,11 @@ def _runs_in(reader: Reader, run: Run, scope: Scope) -> list[Run]:
     if len(runs) > _MOST_RUNS:
         raise Refused(f"A case holds at most {_MOST_RUNS} runs; choose a smaller --scope.")
     return runs
+
+
+def _gated_tools(spans: list[Span]) -> list[str]:
+    waits = {span.label for span in spans if span.type == "wait"}
+    return sorted(name.removeprefix(names.APPROVAL_OF) for name in waits if name.startswith(names.APPROVAL_OF))
 
 
 def _asks_again(call: Span, calls: list[Span]) -> bool:
