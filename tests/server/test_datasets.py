@@ -7,6 +7,7 @@ import os
 import pyarrow.parquet
 import pytest
 
+from glassloop.core.cases import read_case
 from tests.support import shared
 from tests.support.processes import Machine
 from tests.support.sdks import every_sdk
@@ -104,6 +105,43 @@ def test_an_import_finds_problems_names_bad_lines_and_can_be_repeated(service, p
     }
     assert exported["chat"] == [{"messages": json.loads(good)}, looping]
     assert exported["finetune"][0]["messages"] == json.loads(good)[:2]
+
+
+def test_a_transcript_in_anthropics_format_keeps_its_tools_and_their_errors(service, person):
+    step = [
+        {"role": "assistant", "content": [{"type": "tool_use", "id": "c", "name": "status", "input": {}}]},
+        {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "c", "content": "No.", "is_error": True}]},
+    ]
+    messages = [user("Go"), *step * 3, {"role": "assistant", "content": "Stuck."}, user("Again"), *step]
+    (person.directory / "old.jsonl").write_text(json.dumps({"system": "Poll.", "messages": messages}))
+    done = person.glassloop("import", "old.jsonl", f"--service={service}")
+    assert done.stdout == "Imported 1 conversation as 2 runs.\nFindings: 1 repeated_call.\n"
+    assert person.json("runs", "--service", service)[1]["failed_tool_calls"] == 3
+    (chat,) = lines(person.glassloop("export", f"--service={service}", "--format=chat").stdout)
+    roles = ["system", "user", *["assistant", "tool"] * 3, "assistant", "user", "assistant", "tool"]
+    assert [message["role"] for message in chat["messages"]] == roles
+
+
+def test_half_an_emoji_breaks_no_export_case_or_page(server, service, person):
+    watch = Watch(service=service)
+    play_tools([("read", {"page": "\ud83d"}, "cut \ud83d")], "cut \ud83d", [user("cut \ud83d")])
+    run = server.store(watch.at_exit())
+    for name in ("runs.csv", "runs.parquet", "runs.json", "runs.jsonl"):
+        person.glassloop("export", f"--service={service}", "-o", name)
+    assert pyarrow.parquet.read_table(person.directory / "runs.parquet")["output"].to_pylist() == ["cut ?"]
+    person.glassloop("case", run, "--scope=run", "-o", "cut")
+    assert next(read_case(person.directory / "cut.case.json").requests())["messages"] == [user("cut \ud83d")]
+    for command in (("show", run), ("context", run), ("context", run, "--diff"), ("report", run), ("search", "cut")):
+        person.glassloop(*command)
+    for path in (f"/runs/{run}", f"/api/runs/{run}/chat", "/", "/failures"):
+        assert server.http.get(path).status_code == 200
+
+
+def test_a_mistyped_filter_or_ending_does_not_pass_for_a_result(person):
+    for command in (("runs", "--finding=loop"), ("findings", "--kind=loop"), ("export", "--finding=loop")):
+        assert "'loop' is none of the built-in kinds" in person.glassloop(*command).stderr
+    assert '"completed"' in person.glassloop("runs", "--status=complete", status=1).stderr
+    assert "no format has the ending .xlsx" in person.glassloop("export", "-o", "runs.xlsx", status=2).stderr
 
 
 def looping_messages():

@@ -319,6 +319,34 @@ def test_erasing_a_conversation_leaves_its_users_others(own, watch):
     assert "no run had that id" in own.machine.glassloop("erase", "--user=nobody", "--yes").stderr
 
 
+def test_a_user_whose_id_was_redacted_is_found_and_erased_by_that_id(own, watch):
+    run = store(own, "one", toml='[privacy]\nredact = ["email"]', user="ann@example.com")
+    (found,) = own.machine.json("runs", "--user=ann@example.com")
+    assert (found["id"], "@" in found["user"]) == (run, False)
+    assert own.machine.json("erase", "--user=ann@example.com", "--yes")["removed"]["runs"] == 1
+    assert own.get("runs") == []
+
+
+def test_a_backup_writes_over_a_file_only_if_asked_to(own):
+    path = own.machine.directory / "only-copy.zip"
+    path.write_text("precious")
+    assert "--replace" in own.machine.glassloop("backup", path, status=1).stderr
+    assert path.read_text() == "precious"
+    own.machine.glassloop("backup", path, "--replace")
+    own.machine.glassloop("backup", path, "--check")
+
+
+def test_a_comparison_takes_its_prompts_from_runs_that_sampling_has_kept(own, watch):
+    for version in ("old", "new"):
+        for share in (1, 0):
+            watch = watching(f"[sampling]\nshare = {share}")
+            with glassloop.run(version=version):
+                play_tools([], messages=[{"role": "system", "content": f"Be {version}."}, user("Go")])
+            own.store(watch.at_exit())
+    assert prune(own, grace_hours=0)["sampled_bodies"]
+    assert own.get("compare", a="old", b="new")["prompt_diff"][-2:] == ["-Be old.", "+Be new."]
+
+
 def test_the_archive_and_restores_lose_nothing_and_bring_nothing_back(own, watch):
     machine, place = own.machine, str(own.machine.directory / "archive")
     run, gone = store(own, "alpha", user="ann"), store(own, "beta", user="bob")

@@ -18,12 +18,15 @@ from glassloop.export.destination import LOOPBACK
 @contextmanager
 def _streamed(url: str, method: str, token: str, **request: Any) -> Iterator[httpx2.Response]:
     headers = {"authorization": f"Bearer {token}"} if token else {}
+    response = None
     try:
         # A proxy cannot reach this machine's loopback.
         uses_proxy = urlsplit(url).hostname not in LOOPBACK
         with httpx2.stream(method, url, headers=headers, trust_env=uses_proxy, **request) as response:
             yield response
     except (httpx2.HTTPError, httpx2.InvalidURL, ValueError) as error:
+        if response is not None and isinstance(error, ValueError):
+            raise
         raise CommandError(f"cannot reach {url.partition('/api/')[0]}: {error}") from None
 
 
@@ -55,7 +58,8 @@ class Api:
         request |= {"params": given, "timeout": httpx2.Timeout(120, read=120 if method == "GET" else None)}
         with _streamed(address, method, token_for(home(), self.url, "viewer"), **request) as response:
             if "content-disposition" not in response.headers and "json" not in response.headers.get("content-type", ""):
-                raise CommandError(f"{self.url} answered {response.status_code}, and not as a glassloop server would")
+                cause = "; see its log" if response.status_code == 500 else ", and not as a glassloop server would"
+                raise CommandError(f"{self.url} answered {response.status_code}{cause}")
             if not response.is_success:
                 response.read()
                 raise CommandError(str(response.json().get("error", f"{self.url} answered {response.status_code}")))

@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from glassloop.cli.errors import CommandError
 from glassloop.cli.lazy import api, print_table, say
-from glassloop.cli.options import AsJson, Days, Finding, RunReference
+from glassloop.cli.options import AsJson, Days, Finding, RunReference, about_kind
 from glassloop.core import display
 from glassloop.core.home import private_file
 from glassloop.core.settings import PrivacySettings, load_settings
@@ -17,6 +17,7 @@ from glassloop.core.settings import PrivacySettings, load_settings
 app = typer.Typer()
 
 Format = Literal["finetune", "chat", "json", "csv", "parquet"]
+_FORMAT_OF_ENDING = {"": "finetune", "jsonl": "finetune", "json": "json", "csv": "csv", "parquet": "parquet"}
 
 
 @app.command()
@@ -53,7 +54,8 @@ def export(
     except msgspec.ValidationError:
         raise CommandError("--redact takes email, phone or card", 2) from None
     ending = output.suffix.lower()[1:] if output else ""
-    chosen = kind or (ending if ending in ("json", "csv", "parquet") else "finetune")
+    if (chosen := kind or _FORMAT_OF_ENDING.get(ending)) is None:
+        raise CommandError(f"no format has the ending .{ending}; use .jsonl, .json, .csv or .parquet, or --format", 2)
     write = {"csv": exporting.write_csv, "parquet": exporting.write_parquet}.get(chosen, exporting.write_lines)
     wanted = {"status": status, "service": service, "version": version, "model": model, "user": user, "tag": tag}
     wanted |= {"conversation": conversation, "finding": finding, "feedback": feedback}
@@ -68,11 +70,13 @@ def export(
         counts["incomplete"]
     )
     say(f"exported {display.plural(counts['written'], 'run' if shape == 'runs' else 'conversation')}{lacking}")
+    if not counts["written"] and (advice := about_kind(finding)):
+        say(advice.strip())
 
 
 @app.command("import")
 def import_(
-    file: Annotated[Path, Argument(help='JSONL, with OpenAI chat "messages" and "tools" on each line.')],
+    file: Annotated[Path, Argument(help='JSONL, with "messages" and "tools" on each line.')],
     service: str = "imported",
     tag: list[str] | None = None,
 ) -> None:

@@ -35,7 +35,7 @@ def write_lines(records: Iterable[Object], file: IO[bytes]) -> None:
 
 def write_csv(records: Iterable[Object], file: IO[bytes]) -> None:
     """The byte order mark tells a spreadsheet that it is UTF-8."""
-    text = io.TextIOWrapper(file, "utf-8-sig", errors="replace", newline="")
+    text = io.TextIOWrapper(file, "utf-8-sig", newline="")
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
     for number, row in enumerate(map(_flat, records)):
         writer.writerows([list(row)] * (number == 0) + [list(map(_cell, row.values()))])
@@ -50,7 +50,11 @@ def _cell(value: object) -> object:
 
 
 def _flat(record: Object) -> Object:
-    return {key: jsonio.as_text(value) if isinstance(value, list | dict) else value for key, value in record.items()}
+    """Half an emoji, as in a reply that was cut off, has no UTF-8 form."""
+    return {
+        key: jsonio.as_text(value).encode(errors="replace").decode() if isinstance(value, str | list | dict) else value
+        for key, value in record.items()
+    }
 
 
 def write_parquet(records: Iterable[Object], file: IO[bytes]) -> None:

@@ -19,7 +19,7 @@ from glassloop.core.records import Agent, FindingRecord, RunRecord, RunState
 from glassloop.core.redaction import Redactor
 from glassloop.core.settings import ModelPrices, Settings, content_mode, home, load_settings
 from glassloop.core.values import capture
-from glassloop.dialects import openai_chat
+from glassloop.dialects import anthropic, as_chat, openai_chat
 from glassloop.export.destination import Target, signal_url
 from glassloop.export.otlp import Encoder
 from glassloop.export.resource import describe_process
@@ -71,7 +71,7 @@ def _transcripts(path: Path, tally: Tally, complain: Callable[[str], None]) -> I
     with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
         for number, line in enumerate(iter(lambda: file.readline(_LONGEST_LINE), ""), 1):
             if number == 1 and "\0" in line:
-                raise CommandError(f"{path} is not UTF-8 text; save it as UTF-8", 2)
+                raise CommandError(f"{path} is not UTF-8 text; unpack it, or save it as UTF-8", 2)
             if number == 1 and line.strip() in ("[", "{"):
                 raise CommandError(f"{path} is one JSON document, and not one on each line; try: jq -c '.[]'", 2)
             try:
@@ -96,7 +96,7 @@ def _checked(value: object) -> Object:
     transcript = {"messages": value} if isinstance(value, list) else jsonio.obj(value)
     messages = jsonio.array(transcript.get("messages"))
     if not 0 < len(messages) <= _MOST_MESSAGES:
-        raise ValueError(f'it needs "messages": a list of 1 to {_MOST_MESSAGES:,} OpenAI chat messages')
+        raise ValueError(f'it needs "messages": a list of 1 to {_MOST_MESSAGES:,} chat messages')
     for number, message in enumerate(messages, 1):
         if jsonio.obj(message).get("role") not in _ROLES:
             raise ValueError(f"message {number} needs a role, one of {', '.join(_ROLES)}")
@@ -109,21 +109,45 @@ def _checked(value: object) -> Object:
 
 def _play(pipeline: Pipeline, transcript: Object, labels: Labels) -> None:
     """Each message from the assistant is a call, and a run ends where the user speaks."""
-    messages = transcript["messages"]
+    messages, is_anthropic = transcript["messages"], _is_anthropic(transcript)
     request = {"model": jsonio.string(transcript.get("model")) or "unknown"}
-    request |= {key: transcript[key] for key in ("tools", "functions") if transcript.get(key)}
+    request |= {key: transcript[key] for key in ("system", "tools", "functions") if transcript.get(key)}
     turns: list[list[int]] = []
     for index in (index for index, message in enumerate(messages) if message["role"] == "assistant"):
-        if not turns or any(message["role"] == "user" for message in messages[turns[-1][-1] : index]):
+        if not turns or any(map(_is_user_speaking, messages[turns[-1][-1] : index])):
             turns.append([])
         turns[-1].append(index)
     for turn in turns:
         with declared_run(pipeline, labels) as work:
             for index in turn:
-                reply = jsonio.dumps({"choices": [{"message": messages[index]}]})
-                play_call(pipeline, openai_chat.NAME, request | {"messages": messages[:index]}, reply)
+                dialect, reply = _as_reply(messages[index], is_anthropic=is_anthropic)
+                play_call(pipeline, dialect, request | {"messages": messages[:index]}, jsonio.dumps(reply))
             if turn is turns[-1] and (rest := messages[turn[-1] + 1 :]):
+                if is_anthropic:
+                    rest = as_chat.chat_messages(anthropic.read_message("messages", message) for message in rest)
                 pipeline.note(work.scope, Note("event", capture({"messages": rest}), names.UNANSWERED))
+
+
+def _has_block(message: Object, kind: str) -> bool:
+    return any(block.get("type") == kind for block in jsonio.objects(message.get("content")))
+
+
+def _is_anthropic(transcript: Object) -> bool:
+    messages = transcript["messages"]
+    if any(message["role"] not in ("user", "assistant") or message.get("tool_calls") for message in messages):
+        return False
+    return bool(transcript.get("system")) or any(_has_block(message, "tool_use") for message in messages)
+
+
+def _is_user_speaking(message: Object) -> bool:
+    return message["role"] == "user" and not _has_block(message, "tool_result")
+
+
+def _as_reply(message: Object, *, is_anthropic: bool) -> tuple[str, Object]:
+    if not is_anthropic:
+        return openai_chat.NAME, {"choices": [{"message": message}]}
+    content = message.get("content")
+    return anthropic.NAME, {"content": [{"type": "text", "text": content}] if isinstance(content, str) else content}
 
 
 def _send(api: Api, encoder: Encoder, records: Collected) -> None:

@@ -2,9 +2,17 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from glassloop.core.detector_settings import KINDS
+
 AsJson = Annotated[bool, Option("--json", help="Print JSON, for scripts.")]
 RunReference = Annotated[str, Argument(metavar="RUN", help="A run's id, a unique prefix of it, or `last`.")]
 Limit = Annotated[int, Option("--limit", "-n", min=1, help="How many at most.")]
 Reason = Annotated[str, Option(help="Why, for the audit log.")]
 Days = Annotated[int, Option(min=1, help="How far back to look.")]
 Finding = Annotated[str | None, Option(help="A kind of finding, `any` or `none`.")]
+
+
+def about_kind(kind: str | None) -> str:
+    """For an empty result, which a mistyped kind of finding would pass for."""
+    is_known = kind in (None, "any", "none", *KINDS)
+    return "" if is_known else f" {kind!r} is none of the built-in kinds of finding: {', '.join(KINDS)}."

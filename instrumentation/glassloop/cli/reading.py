@@ -10,7 +10,7 @@ from typer import Option
 
 from glassloop.cli.errors import CommandError
 from glassloop.cli.lazy import api
-from glassloop.cli.options import AsJson, Days, Finding, Limit, RunReference
+from glassloop.cli.options import AsJson, Days, Finding, Limit, RunReference, about_kind
 
 app = typer.Typer()
 
@@ -59,12 +59,9 @@ def runs(
         finding=finding,
         sort=sort,
     )
-    _print_list(
-        response.content,
-        output.print_runs,
-        "No runs found. To record one: glassloop run python agent.py",
-        as_json=as_json,
-    )
+    is_filtered = any((status, service, model, user, conversation, tag, version, finding))
+    advice = about_kind(finding) if is_filtered else " To record one: glassloop run python agent.py"
+    _print_list(response.content, output.print_runs, f"No runs found.{advice}", as_json=as_json)
 
 
 @app.command()
@@ -142,7 +139,7 @@ def findings(
     from glassloop.cli import output
 
     response = api().get("findings", kind=kind, service=service, days=days, limit=limit)
-    _print_list(response.content, output.print_problems, "No findings.", as_json=as_json)
+    _print_list(response.content, output.print_problems, f"No findings.{about_kind(kind)}", as_json=as_json)
 
 
 @app.command()

@@ -10,7 +10,6 @@ from typer import Argument, Option
 from glassloop.cli.errors import CommandError
 from glassloop.cli.lazy import api, say
 from glassloop.cli.options import AsJson, Reason
-from glassloop.core import jsonio
 from glassloop.core.display import plural, printable
 from glassloop.core.home import private_file
 
@@ -39,8 +38,11 @@ def _checked(file: IO[bytes], path: Path) -> str:
 def backup(
     path: Annotated[Path, Argument(metavar="FILE")],
     check: Annotated[bool, Option("--check", help="Only check a file.")] = False,
+    replace: Annotated[bool, Option("--replace", help="Write over the file, if it exists.")] = False,
 ) -> None:
     """Copy all runs and the control state to one file, and check that it is whole."""
+    if path.exists() and not (check or replace):
+        raise CommandError(f"{path} exists; to write over it, add --replace")
     with path.open("rb") if check else private_file(path) as file:
         if not check:
             with api().stream("POST", "backup", query={}) as response:
@@ -98,23 +100,17 @@ def erase(
 ) -> None:
     """Remove a user or a conversation for good, pinned or not."""
     from glassloop.cli import output
-    from glassloop.core.redaction import Redactor
-    from glassloop.core.settings import load_settings
 
     if bool(user) == bool(conversation):
         raise CommandError("give either --user or --conversation", 2)
     if not yes:
         typer.confirm(printable(f"Erase {user or conversation} for good?"), abort=True, err=True)
-    # An id that the settings redact is stored as a digest.
-    names = {name := user or conversation, Redactor.from_settings(load_settings().privacy).name(name)}
-    server, removed = api(), dict[str, int]()
-    for name in names:
-        done = server.send("POST", "erase", body={"user" if user else "conversation": name, "reason": reason}).json()
-        removed = {what: count + removed.get(what, 0) for what, count in done["removed"].items()}
+    response = api().send("POST", "erase", body={"user": user, "conversation": conversation, "reason": reason})
     if as_json:
-        output.print_json(jsonio.dumps(done | {"removed": removed}))
+        output.print_json(response.content)
         return
-    print("Removed:", *(f"{count:>8,} {what}" for what, count in removed.items()), sep="\n")
+    done = response.json()
+    print("Removed:", *(f"{count:>8,} {what}" for what, count in done["removed"].items()), sep="\n")
     print("What may remain:", *(f"  {line}" for line in done["remains"]), sep="\n")
-    if not (removed["runs"] or removed["archived runs"]):
+    if not (done["removed"]["runs"] or done["removed"]["archived runs"]):
         say("no run had that id; check its spelling with `glassloop runs`")

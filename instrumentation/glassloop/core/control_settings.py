@@ -7,7 +7,8 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta
 
 from glassloop.core import jsonio
-from glassloop.core.section import Seconds, Section
+from glassloop.core.detector_settings import check_kinds
+from glassloop.core.section import Seconds, Section, Url
 
 _CONDITION = re.compile(r"\s*([\w.\-]+)\s*(>=|<=|==|!=|>|<|(?<=\s)(?:not in|in|contains)\b)\s*(.+?)\s*")
 _ORDERINGS: dict[str, Callable[[float, float], bool]] = {
@@ -89,7 +90,10 @@ class HandOver(Section, frozen=True):
     findings: tuple[str, ...] = ()
     # How many times in a row one tool gives the same error. Zero is never.
     same_error: Annotated[int, Meta(ge=0, le=10_000)] = 0
-    webhook: Annotated[str, Meta(pattern="^(https?://.+)?$")] = ""
+    webhook: Url = ""
+
+    def __post_init__(self) -> None:
+        check_kinds(self.findings)
 
 
 class PinRule(Section, frozen=True):
@@ -99,6 +103,9 @@ class PinRule(Section, frozen=True):
     findings: tuple[str, ...] = ()
     tags: tuple[str, ...] = ()
     approvals: bool = False
+
+    def __post_init__(self) -> None:
+        check_kinds(self.findings)
 
 
 class ControlSettings(Section, frozen=True):

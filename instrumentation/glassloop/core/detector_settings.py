@@ -1,3 +1,5 @@
+from collections.abc import Iterable
+from difflib import get_close_matches
 from typing import Annotated, Literal
 
 from msgspec import Meta
@@ -40,3 +42,10 @@ class DetectorSettings(Section, frozen=True):
 
 
 KINDS = tuple(name for name in DetectorSettings.__struct_fields__ if name != "custom")
+
+
+def check_kinds(kinds: Iterable[str]) -> None:
+    """Refuses only a near miss: any other name may be the kind of one of the user's own detectors."""
+    for kind in set(kinds).difference(KINDS):
+        if nearest := get_close_matches(kind, KINDS, 1, cutoff=0.85):
+            raise ValueError(f"there is no finding {kind!r}; did you mean {nearest[0]}?")

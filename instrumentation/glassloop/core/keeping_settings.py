@@ -1,4 +1,4 @@
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta
 
@@ -10,7 +10,7 @@ _PRODUCTION_SHARE = 0.01
 
 
 class SamplingSettings(Section, frozen=True):
-    preset: Annotated[str, Meta(pattern="^(production)?$")] = ""
+    preset: Literal["production", ""] = ""
     # Of the conversations, those whose bodies are kept whatever happens in them.
     share: Share | None = None
     light: bool = False
@@ -30,5 +30,4 @@ class RetentionSettings(Section, frozen=True):
     body_days: Days = 30
     run_days: Days = 90
     grace_hours: Days = 24
-    # A folder's whole path, or s3://bucket/prefix.
-    archive: Annotated[str, Meta(pattern="^(/.*|s3://[^/]+.*)?$")] = ""
+    archive: Annotated[str, Meta(pattern="^(/.*|s3://[^/]+.*)?$", description="a whole path, or s3://bucket/key")] = ""

@@ -1,10 +1,9 @@
-from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from glassloop.core.detector_settings import KINDS
+from glassloop.core.detector_settings import check_kinds
 from glassloop.core.section import Dollars, Section
 
 # Zero is no limit.
@@ -24,10 +23,7 @@ class GuardSettings(Section, frozen=True):
     on_finding: dict[str, Literal["nothing", "hint", "answer", "stop"]] = {}
 
     def __post_init__(self) -> None:
-        # Any other name may be the kind of one of the user's own detectors.
-        for kind in self.on_finding.keys() - KINDS:
-            if nearest := get_close_matches(kind, KINDS, 1, cutoff=0.85):
-                raise ValueError(f"there is no finding {kind!r}; did you mean {nearest[0]}?")
+        check_kinds(self.on_finding)
 
 
 class Budget(Section, frozen=True):

@@ -2,7 +2,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
-from glassloop.core.section import Dollars, Seconds, Section, Share, check_patterns
+from glassloop.core.section import Dollars, Seconds, Section, Share, Url, check_patterns
 
 Length = Annotated[int, Meta(ge=0)]
 
@@ -34,7 +34,7 @@ class QualitySettings(Section, frozen=True):
 
 class JudgeSettings(Section, frozen=True):
     # Of an OpenAI-compatible endpoint.
-    url: Annotated[str, Meta(pattern="^(https?://.+)?$")] = ""
+    url: Url = ""
     model: str = ""
     share: Share = 0.1
     daily_limit: Dollars = 1.0

@@ -69,7 +69,7 @@ class Redactor(Struct, frozen=True):
 
     def name(self, name: str) -> str:
         """A user's or a conversation's id. One that must go becomes a digest, so that it still tells them apart."""
-        return name if self.text(name) == name else hashlib.sha256(name.encode(errors="replace")).hexdigest()[:16]
+        return name if self.text(name) == name else _digest(name)
 
     def without_secrets(self, text_or_json: str) -> str:
         return redact(text_or_json, self.secrets)
@@ -110,3 +110,12 @@ def _guarded(function: Rule, text: str) -> str:
         cause = f"raised {type(error).__name__}"
     lose("redaction_failed", f"the privacy function {cause}, so that text is left out")
     return REDACTED
+
+
+def _digest(name: str) -> str:
+    return hashlib.sha256(name.encode(errors="replace")).hexdigest()[:16]
+
+
+def stored_forms(name: str) -> list[str]:
+    """Of a user's or a conversation's id. Which one a run has depends on the settings of its agent."""
+    return [name, _digest(name)] if name else []

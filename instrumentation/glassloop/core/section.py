@@ -9,6 +9,7 @@ from msgspec import Meta, Struct
 Dollars = Annotated[float, Meta(ge=0, le=1e9)]
 Seconds = Annotated[float, Meta(gt=0, le=86_400)]
 Share = Annotated[float, Meta(ge=0, le=1)]
+Url = Annotated[str, Meta(pattern="^(https?://.+)?$", description="an address that starts with http:// or https://")]
 Count = Annotated[int, Meta(ge=1, le=10**12)]
 
 

@@ -76,11 +76,19 @@ class PrivacySettings(Section, frozen=True):
         check_patterns(self.patterns)
 
 
+_UserSource = Annotated[
+    str, Meta(pattern="^(provider|(header|baggage):.+)$", description="provider, header:NAME or baggage:KEY")
+]
+_ConversationSource = Annotated[
+    str, Meta(pattern="^(thread|(header|baggage):.+)$", description="thread, header:NAME or baggage:KEY")
+]
+
+
 class IdentitySettings(Section, frozen=True):
     """Where to look for each, in order."""
 
-    user: tuple[Annotated[str, Meta(pattern="^(provider|(header|baggage):.+)$")], ...] = ("provider",)
-    conversation: tuple[Annotated[str, Meta(pattern="^(thread|(header|baggage):.+)$")], ...] = ("thread",)
+    user: tuple[_UserSource, ...] = ("provider",)
+    conversation: tuple[_ConversationSource, ...] = ("thread",)
 
 
 class RunSettings(Section, frozen=True):

@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from glassloop.core.hints import with_hint
 from glassloop.core.section import Section
 
 _UNKNOWN = re.compile(r"Object contains unknown field `(.+?)`(?: - at `\$\.(.+)`)?", re.DOTALL)
@@ -19,7 +20,7 @@ def explain(
     error: msgspec.ValidationError, text: str, convert: Callable[[dict[str, Any]], object], defaults: Section
 ) -> str:
     line = _line_of(str(error), text, convert)
-    message = str(error).replace(" - at `$.", " - at `")
+    message = with_hint(error, type(defaults))
     if unknown := _UNKNOWN.search(str(error)):
         section: Any = defaults
         for name in filter(None, (unknown[2] or "").split(".")):

@@ -14,7 +14,7 @@ from glassloop_server.reading.content import Content, part_label, part_text, par
 from glassloop_server.reading.lookup import NotFound
 from glassloop_server.store.models import RunFilter, Span
 from glassloop_server.store.reader import Reader
-from glassloop_server.store.versions import Outcome, outcomes
+from glassloop_server.store.versions import Outcome, newest_with_content, outcomes
 
 # For all the measures of one comparison together.
 ERROR_RATE = 0.05
@@ -86,7 +86,13 @@ def compare(reader: Reader, a: str, b: str, wanted: RunFilter) -> Comparison:
         if has_enough
         else f"That is too few to tell them apart: each needs {FEWEST_GROUPS} conversations."
     )
-    diff = difflib.unified_diff(_setup(reader, spans[0]), _setup(reader, spans[1]), a, b, lineterm="")
+    kept = [newest_with_content(reader, replace(wanted, version=version)) for version in (a, b)]
+    # A prompt that is stored for one side only must not show as added or removed.
+    setups = [
+        _setup(reader, reader.spans(run_ids)) if all(kept) else _setup(reader, own)[:1]
+        for run_ids, own in zip(kept, spans, strict=True)
+    ]
+    diff = difflib.unified_diff(setups[0], setups[1], a, b, lineterm="")
     counts = [_choices(reader, runs, own) for runs, own in zip(sides, spans, strict=True)]
     return Comparison(a, b, has_enough, summary, list(diff), measures(*sides), _distributions(*counts))
 

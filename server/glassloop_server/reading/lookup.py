@@ -18,7 +18,8 @@ def find_run(reader: Reader, reference: str) -> Run:
     if len(runs) > 1:
         raise NotFound(f"Several runs start with {reference!r}: {', '.join(run.id for run in runs)}.")
     if not runs:
-        raise NotFound("No run has been recorded yet." if is_last else f"No run starts with {reference!r}.")
+        unknown = f"No run starts with {reference!r}. If it is in the archive, `glassloop unarchive` brings it back."
+        raise NotFound("No run has been recorded yet." if is_last else unknown)
     return runs[0]
 
 

@@ -11,6 +11,7 @@ from clickhouse_connect.driver import Client
 from clickhouse_connect.driver.exceptions import ClickHouseError
 
 from glassloop.core.records import BLOB_MARK, FIRST_ASIDE
+from glassloop.core.redaction import stored_forms
 from glassloop_server.store.engine import StoreError
 from glassloop_server.store.models import Evaluation, Finding, FoundMessage, Loss, Run, RunFilter, Span, StoredMessage
 
@@ -188,12 +189,13 @@ def run_conditions(wanted: RunFilter) -> tuple[str, dict[str, Any]]:
         if wanted.finding == "none"
         else f"id IN ({_FLAGGED})": wanted.finding,
         "id IN (SELECT run_id FROM evaluations FINAL WHERE label = {feedback:String})": wanted.feedback,
-        "user = {user:String}": wanted.user,
-        "conversation_id = {conversation:String}": wanted.conversation,
+        "user IN {users:Array(String)}": wanted.user,
+        "conversation_id IN {conversations:Array(String)}": wanted.conversation,
         f"(startsWith(id, {{q:String}}) OR id IN (SELECT run_id FROM messages WHERE {_MATCHES}))": wanted.q,
     }
     where = " AND ".join(condition for condition, value in conditions.items() if value) or "true"
-    return where, msgspec.structs.asdict(wanted) | _search_terms(wanted.q)
+    ids = {"users": stored_forms(wanted.user), "conversations": stored_forms(wanted.conversation)}
+    return where, msgspec.structs.asdict(wanted) | ids | _search_terms(wanted.q)
 
 
 def _search_terms(text: str) -> dict[str, Any]:

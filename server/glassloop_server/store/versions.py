@@ -43,6 +43,14 @@ def versions(reader: Reader, wanted: RunFilter) -> list[Version]:
     return reader.rows(Version, sql, **parameters)
 
 
+def newest_with_content(reader: Reader, wanted: RunFilter) -> list[str]:
+    """One run's id, or none. Sampling may have kept the bodies of only a few."""
+    where, parameters = run_conditions(wanted)
+    kept = "SELECT run_id FROM messages GROUP BY run_id HAVING max(gone) = ''"
+    sql = f"SELECT id FROM runs WHERE {where} AND status != 'running' AND id IN ({kept}) ORDER BY start DESC LIMIT 1"
+    return [row["id"] for row in reader.rows(dict, sql, **parameters)]
+
+
 def outcomes(reader: Reader, wanted: RunFilter) -> list[Outcome]:
     """Of the newest runs that have ended."""
     where, parameters = run_conditions(wanted)

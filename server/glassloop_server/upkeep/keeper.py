@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from glassloop.core import display
 from glassloop.core.bundles import Manifest
+from glassloop.core.redaction import stored_forms
 from glassloop.export.spool import spool_root
 from glassloop_server.control import audit, pins
 from glassloop_server.control.database import Database, Refused
@@ -112,7 +113,7 @@ class Keeper:
 
     def erase(self, actor: str, *, user: str, conversation: str, reason: str) -> Erasure:
         """The marks come first, so that nothing new slips in behind the deletion."""
-        users, named = [user] * bool(user), [conversation] * bool(conversation)
+        users, named = stored_forms(user), stored_forms(conversation)
         with self._job() as bulk:
             erasing.mark(bulk, (f"user:{name}" for name in users))
             conversations = erasing.conversations_of(bulk, users=users, conversations=named)

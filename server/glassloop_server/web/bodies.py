@@ -6,6 +6,9 @@ from urllib.parse import parse_qsl
 import msgspec
 from fastapi import Depends, HTTPException, Request, Response
 
+from glassloop.core import jsonio
+from glassloop.core.hints import with_hint
+
 Query = TypeVar("Query")
 
 _LARGEST_JSON = 1 << 20
@@ -53,8 +56,8 @@ def convert(fields: dict[str, Any], shape: type[Query]) -> Query:
     try:
         return msgspec.convert(fields, shape, strict=False)
     except msgspec.ValidationError as error:
-        raise HTTPException(400, str(error)) from None
+        raise HTTPException(400, with_hint(error, shape)) from None
 
 
 def json_response(value: Any, status: int = 200) -> Response:
-    return Response(msgspec.json.encode(value), status, media_type="application/json")
+    return Response(jsonio.dumps(value), status, media_type="application/json")
