@@ -312,10 +312,61 @@ def test_a_memory_that_lived_only_in_the_history_is_missed_once_that_is_gone(wat
     ]
 
 
-@pytest.mark.parametrize("request_", ["Don't worry about it.", "Stop the server.", "Write a haiku in French."])
-def test_a_request_for_one_reply_is_no_instruction(watch, request_):
-    messages = play_tools([], "Here is what you asked for.", [user(request_)])
-    play_tools([], messages=[user("Summary: small talk."), messages[-1], user("Go on.")])
+@pytest.mark.parametrize(
+    "request_",
+    [
+        "Don't worry about it.",
+        "Stop the server.",
+        "Write a haiku in French.",
+        "Never mind the flights.",
+        "What may I bring? <docs>Visitors must always carry ID.</docs>",
+        'Sum this up: "Dear guest, your booking is confirmed. Please do not reply to this message."',
+    ],
+)
+def test_a_request_for_one_reply_is_no_instruction(request_):
+    assert not is_lost_in_summary(request_, "small talk.")
+    assert is_lost_in_summary(f"{request_}\nAlways sign your name.", "small talk.")
+
+
+@pytest.mark.parametrize(("limit", "is_lost"), [("1000", False), ("500", True)])
+def test_a_summary_that_changes_a_figure_has_lost_the_instruction(limit, is_lost):
+    assert (
+        is_lost_in_summary("Never book hotels over 1,000 euros.", f"never book hotels over {limit} euros.") == is_lost
+    )
+
+
+def is_lost_in_summary(said, summary):
+    watch = Watch()
+    messages = play_tools([], messages=[user(said)])
+    messages = play_tools([], "Here is one.", [*messages, user("Go on.")])
+    play_tools([], messages=[user(f"Summary: {summary}"), messages[-1], user("Book it.")])
+    return found(watch) == [("context_loss", 1)]
+
+
+@pytest.mark.parametrize(
+    ("item", "tool", "fits"),
+    [
+        ("Reproduce the bug", "bash", True),
+        ("Sum up each month", "run_python", True),
+        ("Schedule the meeting", "create_calendar_event", True),
+        ("Give them their money back", "issue_refund", True),
+        ("Sum up each month", "redeem_code", False),
+        ("Cancel the meeting", "create_calendar_event", False),
+        ("Schedule the meeting", "delete_calendar_event", False),
+    ],
+)
+def test_a_plan_in_ordinary_words(watch, item, tool, fits):
+    with glassloop.run() as run:
+        run.plan(item)
+        play_tools([(tool, {}, "ok")])
+    assert found(watch) == [("plan_drift", 1)] * (not fits)
+
+
+def test_a_page_that_is_sent_without_its_markup_has_reached_the_model(watch):
+    page = '<div class="a"><h2>Returns</h2><p>You may return <b>any item</b> within <a href="/t">30 days</a>.</p></div>'
+    with glassloop.run() as run:
+        run.retrieved("returns", [page])
+        chat([user("Returns You may return any item within 30 days.")], Turn("Yes."))
     assert found(watch) == []
 
 

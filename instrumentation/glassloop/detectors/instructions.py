@@ -20,10 +20,12 @@ _LONGEST_SYSTEM = 20_000
 _LONGEST_USER = 2000
 _MOST_MESSAGES = 64
 _SENTENCE = re.compile(r"(?<=[.!?。])\s+|\n+")
+# Documents, code and long quotations.
+_PASTED = re.compile(r'(?s)<(docs?|documents?|context|sources?|results?|email)\b.*?</\1>|```.*?```|(?<!\S)"[^"]{60,}"')
 # What is meant to hold from now on, as opposed to a request that the next reply settles.
 _STANDING = re.compile(
     r"(?:^\W*|[,;:] |\b(?:please|and|but|you|should|so) )"
-    r"(?:always|never"
+    r"(?:always|never(?! mind)"
     r"|(?:do not|don['’]t)(?! worry| know| mind| bother)"  # noqa: RUF001
     r"|avoid|only|make sure|be sure|ensure|remember|keep|stick to|refrain|stop \w+ing"
     r"|(?:answer|reply|respond|write|speak)(?! an? | me an? | the )(?: \w+){0,3} (?:in|with|using)"
@@ -64,7 +66,8 @@ def _read(context: Context, index: int, event: Requested, run_id: str) -> tuple[
     elif digest.observes or len(text) > _LONGEST_USER or (index < len(context.history) - 1 and digest.is_summary):
         return ()
     else:
-        text = "\n".join(part for part in _SENTENCE.split(text) if not part.endswith("?") and _is_standing(part))
+        own = _SENTENCE.split(_PASTED.sub("\n", text))
+        text = "\n".join(part for part in own if not part.endswith("?") and _is_standing(part))
     return (Said(digest.role, text, run_id, event.call, event.span_id),) if text else ()
 
 
@@ -84,7 +87,7 @@ def _lost(gone: list[Said], context: Context, before: Instructions, now: dict[in
     words = {key: flat(text) for key, text in carriers.items()}
     # A long system prompt has, somewhere, the words of any sentence.
     passages = [
-        (key, stems(passage))
+        (key, passage, stems(passage))
         for key, text in carriers.items()
         if not (key in before and digests[key].role == "system")
         for passage in _SENTENCE.split(text[:_LONGEST_SYSTEM])
@@ -95,13 +98,20 @@ def _lost(gone: list[Said], context: Context, before: Instructions, now: dict[in
             continue
         for sentence in _sentences(said, is_whole_loss=not systems):
             needle, wanted = flat(sentence), stems(sentence) - _CUE_STEMS
-            carrier = next((key for key, text in words.items() if needle in text), None) or next(
-                (key for key, held in passages if len(wanted & held) >= max(1, 0.5 * len(wanted))), None
+            alike = ((key, passage) for key, passage, held in passages if len(wanted & held) >= max(1, len(wanted) / 2))
+            restating = (
+                key for key, passage in alike if said.role != "user" or not _changes_a_figure(sentence, passage)
             )
+            carrier = next((key for key, text in words.items() if needle in text), None) or next(restating, None)
             if carrier is None:
                 yield replace(said, text=sentence)
             elif said.role == "user" or digests[carrier].role != "system":
                 now[carrier] = (*now.get(carrier, ()), replace(said, text=sentence))[-_MOST_MESSAGES:]
+
+
+def _changes_a_figure(instruction: str, restated: str) -> bool:
+    old, new = (set(_FIGURES.findall(text.replace(",", ""))) for text in (instruction, restated))
+    return bool(old and new) and old.isdisjoint(new)
 
 
 def _is_replaced(old: str, systems: list[str]) -> bool:

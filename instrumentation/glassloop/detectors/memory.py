@@ -1,5 +1,6 @@
 """What was stored or found for the model, and never got to it."""
 
+import re
 from collections.abc import Iterator
 
 from glassloop.core import jsonio
@@ -13,6 +14,7 @@ from glassloop.runs.trail import Fact, Finding, Trail
 
 _MOST_PROBES = 20
 _QUOTED = 300
+_TAG = re.compile(r"<[^<>]{1,300}>")
 
 
 def fact_of(event: Declared, trail: Trail) -> Fact:
@@ -20,6 +22,8 @@ def fact_of(event: Declared, trail: Trail) -> Fact:
     said = jsonio.obj(event.content)
     if event.kind == "retrieval":
         key, texts = said.get("query"), [_plain(item.get("text")) for item in jsonio.objects(said.get("documents"))]
+        # A page may be sent without its markup.
+        texts += [_TAG.sub(" ", text[:20_000]) for text in texts[:_MOST_PROBES] if "</" in text]
     else:
         key, value = said.get("key"), said.get("value")
         several = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()

@@ -16,9 +16,13 @@ _ALWAYS_FINE = stems(
     " think plan replan revise reflect retry answer respond reply final finish done ask"
     " calculate calculator compute"
 )
+# A tool that is named by these alone can do anything, so its name says nothing about what it does.
+_GENERAL = stems("bash shell terminal command cmd exec python repl code script interpreter sql browser http request")
 _SEVERAL = re.compile(r",|\b(?:and|then|or|to)\b")
 _AND = re.compile(r"[ _]and[ _]|(?<=[a-z])And(?=[A-Z])")
 _CHECK_OUT = re.compile(r"check[ _]?out(?![a-z])", re.IGNORECASE)
+_MONEY_BACK = re.compile(r"\bmoney back\b", re.IGNORECASE)
+_MAKING = stems("create")
 _EMPTY_VERBS = stems("call run do use make perform execute start tool step")
 _SYNONYMS = [
     stems(words)
@@ -38,6 +42,7 @@ _SYNONYMS = [
         "transfer escalate hand",
         "pay charge bill",
         "analyse analyze evaluate assess compare",
+        "schedule calendar event meeting appointment",
         "translate",
         "train fit",
         "deploy release publish",
@@ -80,7 +85,8 @@ def plan_drift(trail: Trail, event: Declared | ToolEnded, settings: Tuning) -> I
 
 
 def _words(action: str) -> list[str]:
-    return [word for word in stem_list(_CHECK_OUT.sub("buy", action[:200])) if word not in _EMPTY_VERBS]
+    reworded = _MONEY_BACK.sub("refund", _CHECK_OUT.sub("buy", action[:200]))
+    return [word for word in stem_list(reworded) if word not in _EMPTY_VERBS]
 
 
 def _is_plain_verb(action: str) -> bool:
@@ -93,7 +99,7 @@ def _fits(action: str, plan: Sequence[str]) -> bool:
     words = _words(action)
     if not words or action in plan or words == ["stop"] or words[0] in _ALWAYS_FINE:
         return True
-    if not _is_plain_verb(action) and words[-1] in _ALWAYS_FINE:
+    if _GENERAL.issuperset(words) or (not _is_plain_verb(action) and words[-1] in _ALWAYS_FINE):
         return True
     return any(_is_part_of(words, item[:500], is_plain_verb=_is_plain_verb(action)) for item in plan[:100])
 
@@ -109,5 +115,8 @@ def _is_part_of(words: list[str], item: str, *, is_plain_verb: bool) -> bool:
         return False
     # "Clean data" is not "load data": where the verb is one that we know, it must agree.
     if words[0] in shared or (shared and not is_plain_verb):
+        return True
+    # To "create a calendar event" is to schedule.
+    if words[0] in _MAKING and any(own[0] in group and group & {*words[1:]} for group in _SYNONYMS if own):
         return True
     return len(shared) > 0.7 * len(words) and not (only_looks or _is_plain_verb(item))
