@@ -72,7 +72,7 @@ class Watcher:
         )
         service, asker = str(resource[names.SERVICE_NAME]), Asker(self.exporter.working)
         self._link = ServerLink(self.pipeline, service, asker)
-        self._supervision = Supervision(self.pipeline, service, asker)
+        self._supervision = Supervision(self.pipeline, service, asker, self.exporter.flush)
         self.pipeline.on_need = self._link.hurry
         self._reloader = Reloader(self.settings, self._apply)
         self._closing = self._closed = self._terminated = False

@@ -92,6 +92,12 @@ def test_behind_a_proxy_the_models_name_decides():
     assert cost("gpt-4o", "http://127.0.0.1/v1/chat/completions", input=1000) == cost("gpt-4o", input=1000)
 
 
+@pytest.mark.parametrize("model", ["amazon.nova-pro-v1:0", "us.anthropic.claude-sonnet-4-20250514-v1:0"])
+def test_a_bedrock_model_has_its_price_behind_a_private_endpoint(model):
+    public = cost(model, "https://bedrock-runtime.us-east-1.amazonaws.com/model", input=1000)
+    assert cost(model, "http://127.0.0.1/model", input=1000) == public is not None
+
+
 def test_the_users_price_beats_the_list_and_an_exact_name_beats_a_pattern():
     watch = Watch(Settings(prices={"gpt-*": ModelPrices(1, 1), "gpt-4o": ModelPrices(MILLION, 0)}))
     chat([user("Hi")], Turn("Hello.", input_tokens=7))

@@ -49,6 +49,11 @@ def test_other_numbers_and_names_stay(text):
     assert Redactor.from_settings(EVERYTHING).text(text) == text
 
 
+@pytest.mark.parametrize("address", ["zed%40example.com", r"jos\u00e9.zed@example.com"])
+def test_an_address_is_found_as_a_url_or_json_writes_it(address):
+    assert Redactor.from_settings(EVERYTHING).text(f"?to={address}&n=1") == "?to=[REDACTED]&n=1"
+
+
 def test_personal_data_is_in_no_exported_byte_wherever_it_was(model):
     watch, email = Watch(Settings(privacy=EVERYTHING), "SPAN_AND_EVENT"), "zqada@example.com"
     messages = [{"role": "system", "content": f"Patient\nDiagnosis: zqflu\n{email}"}, user("x" * 195 + f" {email}")]

@@ -134,3 +134,14 @@ def test_a_fleet_follows_the_server_which_can_name_no_code(machine, model):
             assert server.http.put("/api/settings", json={"toml": refused}).status_code == 400
         assert server.http.put("/api/settings", content=json.dumps({"toml": ""})).status_code == 415
         assert machine.glassloop("fleet").stdout == wanted
+
+
+def test_a_short_job_on_a_new_machine_has_the_fleets_settings_at_its_first_call(machine, model):
+    model.script = tool_loop(3)
+    configure(machine, "[fleet]\nfollow = true")
+    (machine.directory / "fleet.toml").write_text('[guards]\nmode = "enforce"\nat_limit = "stop"\nmax_tool_calls = 1')
+    with Server(machine):
+        machine.glassloop("fleet", "fleet.toml")
+        with machine.start(GLASSLOOP, "run", *machine.agent(ON_REQUEST)) as agent:
+            assert asker(agent)() == "max_tool_calls"
+            agent.communicate("\n")

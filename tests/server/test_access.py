@@ -13,7 +13,7 @@ from glassloop_server.control.database import Database
 from glassloop_server.web import app
 from tests.support.explicit import planned_run
 from tests.support.processes import Machine, Server
-from tests.support.watch import Watch, chat, play_tools, user
+from tests.support.watch import Watch, chat, play_tools, user, watching
 from tests.support.wire import Turn
 
 ROLES = ("agent", "viewer", "reviewer", "administrator")
@@ -197,3 +197,11 @@ def test_the_report_stands_alone_and_says_what_it_lacks(server, watch, tmp_path)
     assert "1 redaction" in lists["redacted"]
     assert "is not stored" in lists["missing"]
     assert "<script" not in page
+
+
+def test_the_report_names_an_attachment_that_was_left_out(server, watch):
+    watch = watching("[privacy]\nattachment_megabytes = 0.001")
+    image = {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{'QUJD' * 5000}"}}
+    chat([user([image])], Turn("A cat."))
+    page = server.http.get(f"/api/runs/{server.store(watch.at_exit())}/report").text
+    assert "lacks an attachment" in re.search(r'<ul id="missing">(.*?)</ul>', page)[1]

@@ -56,6 +56,12 @@ def test_a_rise_in_cost_of_30_percent_is_found():
     assert verdicts.count("worse") >= 45
 
 
+def test_no_failure_in_a_few_runs_is_no_certainty():
+    runs = [Outcome("", str(n), 1 + n, 1, 1, 0, 0, False, None, None, None, None) for n in range(14)]
+    (failed,) = (item for item in measures(runs, runs) if item.name == "failed runs")
+    assert (failed.verdict, 0.2 < failed.margin < 0.35) == ("no clear difference", True)
+
+
 def test_entropy_and_kappa():
     assert entropy(Counter(a=2, b=1, c=1)) == 1.5
     assert [weighted_kappa([1, 3, 5], other) for other in ([1, 3, 5], [3, 3, 3], [5, 3, 1])] == pytest.approx(

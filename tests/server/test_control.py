@@ -31,7 +31,9 @@ class Scene:
     def __init__(self, server, pool, toml, **options):
         self.server, self.start = server, pool.submit
         self.watch, self.service = watching(toml, **options), os.urandom(4).hex()
-        self.supervision = Supervision(self.watch.pipeline, self.service, Asker(threading.RLock()))
+        self.supervision = Supervision(
+            self.watch.pipeline, self.service, Asker(threading.RLock()), lambda timeout: None
+        )
         self.supervision.start_if_needed()
 
     def waiting(self):

@@ -81,6 +81,14 @@ def test_secrets_guards_and_errors_replay_as_the_agent_met_them(watch, replaying
     assert (differences(), len(model.requests)) == ([], 2)
 
 
+@pytest.mark.parametrize(("mode", "reasons"), [("enforce", [["cut short"]]), ("observe", [])])
+def test_a_run_whose_answer_a_guard_forced_is_among_the_failures(watch, server, model, mode, reasons):
+    watch, model.script = watching(f'[guards]\nmode = "{mode}"\nmax_tool_calls = 2'), [PARALLEL, Turn("Done.")]
+    Chat(model.url).ask("Go")
+    run = server.store(watch.at_exit())
+    assert [item["reasons"] for item in server.get("failures") if item["run"]["id"] == run] == reasons
+
+
 def test_a_decorated_tool_gives_what_it_gave_and_does_not_run(watch, replaying, model):
     class Order(msgspec.Struct):
         id: int

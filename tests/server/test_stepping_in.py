@@ -1,11 +1,15 @@
 """An unmodified agent in a process of its own, and a person at the console or the command line."""
 
+import json
+import re
 import sys
+from contextlib import contextmanager
 
+import httpx2
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.loopback import eventually
+from tests.support.loopback import Loopback, eventually
 from tests.support.processes import GLASSLOOP, Machine, Server
 from tests.support.wire import Turn
 
@@ -36,16 +40,24 @@ def server(tmp_path_factory):
         yield server
 
 
+@contextmanager
+def refunding(machine, server, settings):
+    machine.environment |= {"GLASSLOOP_SERVER": server.url, "GLASSLOOP_OTLP_ENDPOINT": server.url}
+    machine.environment["GLASSLOOP_TOKEN"] = AGENT
+    (machine.directory / "glassloop.toml").write_text(settings)
+    (machine.directory / "agent.py").write_text(REFUND_AGENT)
+    with machine.start(GLASSLOOP, "run", sys.executable, "agent.py") as process:
+        try:
+            yield process
+        finally:
+            process.terminate()
+
+
 @pytest.fixture
 def agent(machine, model, server):
     model.script = [Turn("It never arrived.", [("refund", {"amount": 500})]), Turn("Refunded.")]
-    machine.environment |= {"GLASSLOOP_SERVER": server.url, "GLASSLOOP_OTLP_ENDPOINT": server.url}
-    machine.environment["GLASSLOOP_TOKEN"] = AGENT
-    (machine.directory / "glassloop.toml").write_text('[[control.approvals]]\ntool = "refund"\nwhen = "amount > 100"')
-    (machine.directory / "agent.py").write_text(REFUND_AGENT)
-    with machine.start(GLASSLOOP, "run", sys.executable, "agent.py") as process:
+    with refunding(machine, server, '[[control.approvals]]\ntool = "refund"\nwhen = "amount > 100"') as process:
         yield process
-        process.terminate()
 
 
 @pytest.mark.browser
@@ -92,6 +104,25 @@ def test_the_same_from_the_command_line(agent, server):
     assert agent.communicate(timeout=120)[0] == "refunded 120\n"
     assert "waiting: approval of refund" in person.glassloop("show", run).stdout
     person.glassloop("audit", "verify")
+    person.glassloop("report", run, "-o", "report.html")
+    transcript = (person.directory / "report.html").read_text().partition("What the model saw and said")[2]
+    assert re.search(r"500.*Changed the arguments\. refund got:.*120", transcript, re.DOTALL)
+
+
+def test_a_hand_overs_link_opens_as_soon_as_the_webhook_has_it(machine, model, server):
+    statuses = []
+
+    class Webhook(Loopback):
+        def handle(self, http):
+            link = json.loads(http.body)["url"]
+            statuses.append(httpx2.get(link, headers={"authorization": f"Bearer {REVIEWER}"}).status_code)
+            http.reply(200)
+
+    model.script = lambda request: Turn(tools=[("refund", {"amount": 5})])
+    with Webhook() as webhook:
+        rule = f'[control.hand_over]\nfindings = ["repeated_call"]\nwebhook = "{webhook.url}"'
+        with refunding(machine, server, rule):
+            assert eventually(lambda: statuses) == [200]
 
 
 def test_a_replay_does_not_pay_again_what_a_reviewer_has_lowered(agent, server, machine):

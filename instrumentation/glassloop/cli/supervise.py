@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 from contextlib import suppress
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from glassloop.export.tally import DIRECTORY_VARIABLE, Tally, add_up
 from glassloop.startup import environment_for_children
 
 _POLL_SECONDS = 0.25
+_FLEET_SECONDS = 2.0
 
 
 def run_command(command: list[str]) -> int:
@@ -27,10 +29,17 @@ def run_command(command: list[str]) -> int:
     settings = load_settings()
     content_mode()
     destination = find_destination()
-    if (settings.budgets.needs_server() or settings.control.is_on) and not os.environ.get("GLASSLOOP_SERVER"):
+    needs_server = settings.budgets.needs_server() or settings.control.is_on or settings.fleet.follow
+    if needs_server and not os.environ.get("GLASSLOOP_SERVER"):
         from glassloop.cli.local_server import ensure_server
 
         ensure_server(home())
+    if settings.fleet.follow:
+        from glassloop.live.asking import Asker
+        from glassloop.live.reloading import fetch_fleet_settings
+
+        # A short job on a new machine would be over before its own first fetch took effect.
+        fetch_fleet_settings(Asker(threading.RLock()), _FLEET_SECONDS)
     with tempfile.TemporaryDirectory(prefix="glassloop-", ignore_cleanup_errors=True) as name:
         directory = Path(name)
         child = start_command(command, os.environ | environment_for_children() | {DIRECTORY_VARIABLE: name})

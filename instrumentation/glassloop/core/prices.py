@@ -22,6 +22,8 @@ _FLAT_RATES = {
     *("input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok", "cache_write_1h_mtok"),
     *("web_searches_kcount", "storage_searches_kcount"),
 }
+# As in "amazon.nova-pro-v1:0" and "us.anthropic.claude-sonnet-4".
+_BEDROCK_MODEL = re.compile(r"(?:[a-z\-]+\.){1,2}[a-z]")
 _TIER_CONTEXTS = {"batch": {"processing": "batch"}, "fast": {"speed": "fast", "service_tier": "fast"}}
 _ASSUMED_PRICE = Price(input=5, output=20)
 
@@ -117,6 +119,7 @@ def _find_model(model: str, url: str) -> "ModelInfo | None":
     # A known host sets its own prices. Behind any other, such as a proxy, only the model's name is left.
     candidates = (
         [p for p in providers if re.match(p.api_pattern, url)]
+        or [p for p in providers if p.id == "aws" and _BEDROCK_MODEL.match(model)]
         or [p for p in providers if p.model_match and p.model_match.is_match(model.lower())]
         or [p for p in providers if p.id == "openai"]
     )

@@ -18,7 +18,10 @@ Rule = Callable[[str], str]
 
 # In JSON that is quoted inside a string, a new line starts with the letter of an escape.
 _START = r"(?:(?<![\w\\])|(?<=\\[nrt]))"
-_EMAIL = re.compile(rf"{_START}[\w.+\-]{{1,64}}+@[\w\-]{{1,63}}(?:\.[\w\-]{{1,63}})*\.[^\W\d]{{2,}}")
+# Also as a URL or quoted JSON writes it.
+_EMAIL = re.compile(
+    rf"{_START}(?:[\w.+\-]|\\u[0-9a-f]{{4}}){{1,64}}+(?:@|%40)[\w\-]{{1,63}}(?:\.[\w\-]{{1,63}})*\.[^\W\d]{{2,}}"
+)
 # International, or grouped as in North America, or with a trunk prefix. Bare digits are ids as often as not.
 _PHONE = re.compile(
     rf"{_START}(?<![\d.\-])(?:\+\d(?:[ .\-]?\(?\d\)?){{7,14}}"

@@ -5,11 +5,10 @@ import time
 from contextlib import suppress
 
 from glassloop.core.faults import contained
-from glassloop.core.home import write_private_file
 from glassloop.core.ids import new_id
 from glassloop.core.leases import LeaseReply, LeaseRequest
-from glassloop.core.settings import fleet_path
 from glassloop.live.asking import Asker
+from glassloop.live.reloading import fetch_fleet_settings
 from glassloop.pipeline.pipeline import Pipeline
 
 _LEASE_SECONDS = 1.0
@@ -21,7 +20,7 @@ class ServerLink:
     def __init__(self, pipeline: Pipeline, service: str, asker: Asker) -> None:
         self._pipeline = pipeline
         self._service = service[:256]
-        self._ask = asker.ask
+        self._asker = asker
         self._holder = new_id()
         self._wake = threading.Event()
         # A later claim must not overtake an earlier one.
@@ -52,7 +51,7 @@ class ServerLink:
             if self._pipeline.settings.fleet.follow and time.monotonic() >= settings_due:
                 settings_due = time.monotonic() + _SETTINGS_SECONDS
                 with contained("fetching the fleet's settings"):
-                    self._fetch_settings()
+                    fetch_fleet_settings(self._asker, _TIMEOUT_SECONDS)
             self._wake.wait(_LEASE_SECONDS)
 
     def _lease(self, timeout: float, *, is_last: bool = False) -> None:
@@ -60,11 +59,4 @@ class ServerLink:
         if claims is not None:
             by_history = self._pipeline.settings.budgets.run.limit == "history"
             request = LeaseRequest(self._holder, self._service, claims, by_history)
-            self._pipeline.grant_budgets(claims, self._ask("leases", LeaseReply, timeout, request))
-
-    def _fetch_settings(self) -> None:
-        """Kept in a file, so that the next process has them from its first call on."""
-        if (reply := self._ask("settings", dict[str, str], _TIMEOUT_SECONDS)) is not None:
-            text = reply.get("toml", "").encode()
-            if not fleet_path().exists() or fleet_path().read_bytes() != text:
-                write_private_file(fleet_path(), text)
+            self._pipeline.grant_budgets(claims, self._asker.ask("leases", LeaseReply, timeout, request))

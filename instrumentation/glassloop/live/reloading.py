@@ -7,6 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from glassloop.core.faults import log
+from glassloop.core.home import write_private_file
 from glassloop.core.settings import (
     FOR_SERVER,
     RELOADED,
@@ -16,6 +17,15 @@ from glassloop.core.settings import (
     load_settings,
     settings_path,
 )
+from glassloop.live.asking import Asker
+
+
+def fetch_fleet_settings(asker: Asker, timeout: float) -> None:
+    """Kept in a file, so that the next process has them from its first call on."""
+    if (reply := asker.ask("settings", dict[str, str], timeout)) is not None:
+        text = reply.get("toml", "").encode()
+        if not fleet_path().exists() or fleet_path().read_bytes() != text:
+            write_private_file(fleet_path(), text)
 
 
 class Reloader:

@@ -3,6 +3,7 @@
 import threading
 import time
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
@@ -17,11 +18,13 @@ from glassloop.pipeline.pipeline import Pipeline
 _LOOK_SECONDS = 0.25
 _HEARTBEAT_SECONDS = 3.0
 _TIMEOUT_SECONDS = 10.0
+_FLUSH_SECONDS = 3.0
 _WEBHOOK_PAUSES = (0, 1, 5)
 
 
 class Supervision:
-    def __init__(self, pipeline: Pipeline, service: str, asker: Asker) -> None:
+    def __init__(self, pipeline: Pipeline, service: str, asker: Asker, flush: Callable[[float], object]) -> None:
+        self._flush = flush
         self._pipeline = pipeline
         self._control = pipeline.control
         self._service = service[:256]
@@ -98,6 +101,8 @@ class Supervision:
         reason = hand_over.detail.translate(dict.fromkeys(b"<>&@"))
         text = f"A run of {self._service} is paused for {reason}, and waits for a person: {link}"
         body = msgspec.json.encode({"text": text, "run_id": hand_over.run_id, "url": link, "reason": reason})
+        with contained("sending the run that a webhook links to"):
+            self._flush(_FLUSH_SECONDS)
         for pause in _WEBHOOK_PAUSES:
             time.sleep(pause)
             with suppress(OSError):

@@ -104,8 +104,7 @@ def _call(call: Span, spans: list[Span], content: Content) -> RecordedCall:
 
 
 def _was_edited(tool: Span, call: Span) -> bool:
-    is_of_call = (tool.type, tool.run_id, tool.call_number) == ("tool", call.run_id, call.call_number)
-    return is_of_call and names.EDITED in tool.attributes and names.TOOL_ARGUMENTS in tool.attributes
+    return tool.is_edited_tool and (tool.run_id, tool.call_number) == (call.run_id, call.call_number)
 
 
 def _as_changes(calls: list[RecordedCall]) -> list[RecordedCall]:

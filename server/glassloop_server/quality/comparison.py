@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from glassloop.core import display, jsonio
 from glassloop.core.messages import Message
-from glassloop_server.quality.statistics import FEWEST_GROUPS, difference, entropy
+from glassloop_server.quality.statistics import FEWEST_GROUPS, difference, entropy, unseen_share
 from glassloop_server.reading.content import Content, part_label, part_text, parts_of
 from glassloop_server.reading.lookup import NotFound
 from glassloop_server.store.models import RunFilter, Span
@@ -105,6 +105,8 @@ def measures(a: list[Outcome], b: list[Outcome]) -> list[Measure]:
         _, show, is_more_better = _MEASURES[name]
         result = difference(*sides, ERROR_RATE / len(present))
         change, margin = result.b - result.a, result.margin
+        if margin == 0 and show is _percent:
+            margin = unseen_share(min(map(len, sides)), ERROR_RATE / len(present))
         if margin is None:
             verdict = "too few runs"
         # Equal figures, added up in another order, differ in their last bits.

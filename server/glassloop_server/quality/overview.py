@@ -8,7 +8,7 @@ from glassloop_server.control import audit
 from glassloop_server.control.database import Database
 from glassloop_server.quality.statistics import weighted_kappa
 from glassloop_server.store.models import FAILED_STATUSES, Run, RunFilter
-from glassloop_server.store.quality import failed_runs, pairs
+from glassloop_server.store.quality import failed_runs, pairs, runs_cut_short
 from glassloop_server.store.reader import Reader
 
 
@@ -28,14 +28,14 @@ class Agreement(Struct):
 
 
 def failures(reader: Reader, database: Database, wanted: RunFilter) -> list[Failure]:
-    stepped_into = audit.runs_stepped_into(database)
-    runs = failed_runs(reader, wanted, stepped_into)
+    stepped_into, cut_short = audit.runs_stepped_into(database), runs_cut_short(reader, wanted.days)
+    runs = failed_runs(reader, wanted, {*stepped_into, *cut_short})
     evaluations = reader.evaluations([run.id for run in runs])
     found = []
     for run in runs:
         own = [item for item in evaluations if item.run_id == run.id]
         reasons = [f"{run.status} {run.error_type}".strip()] * (run.status in FAILED_STATUSES)
-        reasons += [*run.findings, *["intervention"] * (run.id in stepped_into)]
+        reasons += [*run.findings, *["intervention"] * (run.id in stepped_into), *["cut short"] * (run.id in cut_short)]
         reasons += ["thumbs-down"] * any(item.label == "negative" for item in own)
         found.append(Failure(run, reasons + [f"rule {item.name}" for item in own if item.label == "fail"]))
     return found

@@ -33,6 +33,11 @@ def difference(a: Groups, b: Groups, error_rate: float) -> Difference:
     )
 
 
+def unseen_share(groups: int, error_rate: float) -> float:
+    """How common something may be that none of the groups has shown."""
+    return 1 - math.pow(error_rate, 1 / groups)
+
+
 def _variance_of_mean(groups: Groups) -> float:
     count = sum(map(len, groups))
     mean = sum(map(sum, groups)) / count

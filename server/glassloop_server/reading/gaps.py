@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from glassloop.core import names
 from glassloop.core.display import plural
+from glassloop.core.records import LEFT_OUT
 from glassloop.core.secrets import REDACTED
 from glassloop_server.reading.content import Content
 from glassloop_server.store.models import Run, Span
@@ -42,6 +43,11 @@ def find_gaps(run: Run, spans: list[Span], content: Content) -> Gaps:
     missing = [f"Call {number} has no record." for number in range(1, run.calls + 1) if number not in numbers]
     missing += [
         f"Message {message.number} is not stored: {message.why_missing}." for message in messages if not message.kind
+    ]
+    missing += [
+        f"Message {message.number} ({message.role}) lacks an attachment of {int(size):,} bytes, which was too large."
+        for message in messages
+        for size in LEFT_OUT.findall(message.body)
     ]
     missing += [f"{span.name} has no recorded end." for span in spans if span.outcome in ("pending", "unanswered")]
     missing += of_calls("The model has no known price", [span for span in calls if names.UNPRICED in span.attributes])

@@ -11,6 +11,8 @@ from glassloop_server.store.reader import Reader
 class Line(Struct):
     call: Span
     message: StoredMessage
+    # For a reply: each tool whose arguments a reviewer changed, and those that it got.
+    edits: list[tuple[str, str]] = []
 
 
 class Turn(Struct):
@@ -23,14 +25,18 @@ def build_transcript(reader: Reader, runs: list[Run], *, with_blobs: bool = Fals
     calls = [span for span in spans if span.is_turn]
     # An embedding on its own is a run too.
     calls = calls or [span for span in spans if span.type == "model"]
-    content = Content(reader, calls, with_contexts=True, with_blobs=with_blobs)
+    edited = [span for span in spans if span.is_edited_tool]
+    content = Content(reader, calls + edited, with_contexts=True, with_blobs=with_blobs)
     turns = {run.id: Turn(run, []) for run in runs}
     previous: list[StoredMessage] = []
     for call in calls:
         context = [message for message in content.context(call) if message.role not in ("parameters", "tools")]
         said = _new_messages(context, previous) if previous else context
         answers = (content.pointed_to(call, name) for name in (names.REPLY, names.ERROR_MESSAGE))
-        turns[call.run_id].lines += [Line(call, message) for message in (*said, *filter(None, answers))]
+        own = (tool for tool in edited if (tool.run_id, tool.call_number) == (call.run_id, call.call_number))
+        edits = [(tool.tool, content.text(tool, names.TOOL_ARGUMENTS) or "(not stored)") for tool in own]
+        turns[call.run_id].lines += [Line(call, message) for message in said]
+        turns[call.run_id].lines += [Line(call, message, edits) for message in filter(None, answers)]
         previous = context
     return list(turns.values())
 

@@ -137,6 +137,10 @@ class Span(Struct, eq=False):
         )
 
     @property
+    def is_edited_tool(self) -> bool:
+        return self.type == "tool" and names.EDITED in self.attributes and names.TOOL_ARGUMENTS in self.attributes
+
+    @property
     def label(self) -> str:
         """The name that the agent or its framework gave it."""
         return self.attributes.get(names.NAME, "")

@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from msgspec import Struct
 
+from glassloop.core import names
 from glassloop_server.store.models import FAILED_STATUSES, Run, RunFilter
 from glassloop_server.store.reader import Reader, run_conditions
 
@@ -90,6 +91,17 @@ def review_queue(reader: Reader, wanted: RunFilter) -> list[Run]:
         " LIMIT 1 OFFSET {page:UInt32} - 1",
         **parameters,
     )
+
+
+def runs_cut_short(reader: Reader, days: int) -> set[str]:
+    """By a guard or a budget, without being stopped. A hint leaves a run its own course."""
+    sql = (
+        "SELECT DISTINCT run_id FROM spans WHERE type = 'guard' AND attributes[{enforced:String}] = 'true'"
+        " AND attributes[{action:String}] IN ('answer', 'fallback', 'degrade')"
+        " AND ({days:UInt32} = 0 OR start > now() - toIntervalDay({days:UInt32})) ORDER BY start DESC LIMIT 2000"
+    )
+    rows = reader.rows(dict, sql, enforced=names.GUARD_ENFORCED, action=names.GUARD_ACTION, days=days)
+    return {row["run_id"] for row in rows}
 
 
 def failed_runs(reader: Reader, wanted: RunFilter, stepped_into: Collection[str]) -> list[Run]:
