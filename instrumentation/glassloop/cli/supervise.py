@@ -39,7 +39,9 @@ def run_command(command: list[str]) -> int:
         from glassloop.live.reloading import fetch_fleet_settings
 
         # A short job on a new machine would be over before its own first fetch took effect.
-        fetch_fleet_settings(Asker(threading.RLock()), _FLEET_SECONDS)
+        # If the copy cannot be written, the agent's own fetch says so.
+        with suppress(OSError):
+            fetch_fleet_settings(Asker(threading.RLock()), _FLEET_SECONDS)
     with tempfile.TemporaryDirectory(prefix="glassloop-", ignore_cleanup_errors=True) as name:
         directory = Path(name)
         child = start_command(command, os.environ | environment_for_children() | {DIRECTORY_VARIABLE: name})
