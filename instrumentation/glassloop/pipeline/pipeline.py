@@ -11,8 +11,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from msgspec.structs import replace
 
-from glassloop.core.calls import Attempt, Endpoint, Failure
-from glassloop.core.faults import contained
+from glassloop.core.calls import Endpoint, Failure
 from glassloop.core.leases import Claim, LeaseReply
 from glassloop.core.records import Agent, EvaluationRecord, HttpRecord, RunIdentity, RunStatus, Sink
 from glassloop.core.redaction import Redactor
@@ -21,18 +20,16 @@ from glassloop.core.verdicts import Answer, Send, Wait
 from glassloop.detectors.examiner import Examiner
 from glassloop.pipeline.admission import Admission, Approach, read_request
 from glassloop.pipeline.backlog import Backlog
-from glassloop.pipeline.call_record import call_record, pending_record
-from glassloop.pipeline.exchange import Exchange, Result
+from glassloop.pipeline.exchange import Exchange
 from glassloop.pipeline.holding import UNCHECKED, Holding
+from glassloop.pipeline.in_flight import InFlight
 from glassloop.pipeline.request import HttpRequest
-from glassloop.pipeline.retries import HeldCalls
 from glassloop.pipeline.tool_gate import ToolGate
 from glassloop.policies.control import Control
 from glassloop.policies.governor import Governor
 from glassloop.runs import application
 from glassloop.runs.context import Context, DigestCache
 from glassloop.runs.events import Event
-from glassloop.runs.linking import newest_turn_keys, reply_keys
 from glassloop.runs.scopes import Scope, active_scope
 from glassloop.runs.state import Run
 from glassloop.runs.tracker import Tracker
@@ -41,7 +38,6 @@ from glassloop.runs.work import Ending, Note, WorkRecorder
 if TYPE_CHECKING:
     from glassloop.policies.replay import Replay
 
-_SLOW_CALL_NANOSECONDS = 2_000_000_000
 _LARGEST_UNREAD = 32_000
 _Value = TypeVar("_Value")
 
@@ -69,7 +65,6 @@ class Pipeline:
         self.replay = replay
         self._sink = sink
         self._on_first_call = on_first_call
-        self._whole_messages = whole_messages
         self._examiner = Examiner(settings.detectors, redactor, sink, keeps_content=keeps_content)
         self._examiner.rules = settings.quality.rules
         self._governor = Governor(settings, sink)
@@ -82,10 +77,11 @@ class Pipeline:
         self._admission = Admission(self._tracker, self._examiner, self._governor, self.control, self._digests)
         # Called when a share of a budget is needed at once.
         self.on_need: Callable[[], None] = lambda: None
-        self._held = HeldCalls()
+        self._in_flight = InFlight(
+            self._tracker, self._governor, sink, lambda: self.settings, whole_messages=whole_messages
+        )
         # Where model calls have lately gone. A request to one of these need not be read to be known for one.
         self._model_endpoints: deque[Endpoint] = deque(maxlen=8)
-        self._open: dict[Exchange, None] = {}
         self._backlog = Backlog()
         self._lock = threading.RLock()
         self._busy = False
@@ -166,11 +162,11 @@ class Pipeline:
         return approach
 
     def _place(self, http: HttpRequest, context: Context, exchange: Exchange) -> Approach:
-        if held := self._held.take_retried(context, http, self._tracker.caller.get()):
+        if held := self._in_flight.take_retried(context, http):
             call = exchange.call = held.exchange.call
-            self._open[exchange] = None
+            self._in_flight.add(exchange)
             return Approach(http, call.context, call.placement, call.redactor, exchange, call.verdict)
-        self._end_stream_left_open(context, exchange.start)
+        self._in_flight.end_stream_left_open(context, exchange.start)
         redactor = self.redactor.with_secrets(http.secrets)
         placement = self._tracker.locate(context, exchange.start, redactor)
         approach = Approach(http, context, placement, redactor, exchange)
@@ -193,7 +189,7 @@ class Pipeline:
     def _consider(self, approach: Approach) -> None:
         self._admission.consider(approach, self.settings)
         if isinstance(approach.verdict, Send):
-            self._open[approach.exchange] = None
+            self._in_flight.add(approach.exchange)
         elif approach.verdict == Wait():
             self.on_need()
 
@@ -230,16 +226,16 @@ class Pipeline:
         if isinstance(error, Exception):
             exchange.failure = Failure(type(error).__name__, str(error))
         if exchange.is_postponed:
-            self._backlog.add(partial(self._settle, exchange), len(exchange.body))
+            self._backlog.add(partial(self._in_flight.settle, exchange), len(exchange.body))
         else:
-            self._do(partial(self._settle, exchange))
+            self._do(partial(self._in_flight.settle, exchange))
 
     def begin_work(self, scope: Scope) -> None:
         def begin() -> None:
             self._start()
             # The tool that a reply asks for may begin before the agent has closed that reply's stream.
             if scope.kind == "tool":
-                self._end_finished_streams(scope)
+                self._in_flight.end_finished_streams(scope)
             self._work.begin(scope)
 
         self._do(begin)
@@ -249,8 +245,7 @@ class Pipeline:
             run = scope.boundary.run
             if run and scope.parent is None and scope.boundary.kind != "part":
                 # No retry can come now.
-                for held in self._held.take_for(run):
-                    self._finish(held.exchange, held.result)
+                self._in_flight.give_up_on_retries_of(run)
             self._work.end(scope, ending)
 
         self._do(end)
@@ -283,8 +278,8 @@ class Pipeline:
 
     def tick(self) -> None:
         def look_at_clocks() -> None:
-            self._give_up_on_retries(time.monotonic())
-            self._report_slow_calls()
+            self._in_flight.give_up_on_retries(time.monotonic())
+            self._in_flight.report_slow_calls()
             self._work.tick()
             self._tracker.runs.tick()
 
@@ -294,7 +289,7 @@ class Pipeline:
         """For a retry, and for the model call that stray work was for."""
 
         def stop() -> None:
-            self._give_up_on_retries(math.inf)
+            self._in_flight.give_up_on_retries(math.inf)
             self._tracker.placer.settle_strays(math.inf)
 
         self.locked(stop)
@@ -303,10 +298,10 @@ class Pipeline:
         """The process is ending; see `OpenRuns.close_all`."""
 
         def end_everything() -> None:
-            for exchange in list(self._open):
+            for exchange in self._in_flight.exchanges():
                 self.after(exchange)
             self._backlog.work_off()
-            self._give_up_on_retries(math.inf)
+            self._in_flight.give_up_on_retries(math.inf)
             self.control.approvals.withdraw_all()
             failure = Failure(error_type) if error_type else None
             ending = Ending("error" if failure else "cancelled", failure)
@@ -314,60 +309,6 @@ class Pipeline:
             self._tracker.runs.close_all(interruption, error_type)
 
         self.locked(end_everything)
-
-    def _report_slow_calls(self) -> None:
-        for call in [exchange.call for exchange in self._open]:
-            if not call.reported_pending and time.time_ns() - call.start > _SLOW_CALL_NANOSECONDS:
-                call.reported_pending = self._sink(pending_record(call))
-
-    def _end_stream_left_open(self, context: Context, now: int) -> None:
-        """An agent may stop reading once it has the reply, and never close the stream."""
-        caller = self._tracker.caller.get() if self._open else None
-        exchange = next((item for item in self._open if item.call.placement.step is caller), None) if caller else None
-        reply = exchange.result().reply if exchange and exchange.is_stream else None
-        if exchange and reply and reply_keys(reply) & newest_turn_keys(context.history):
-            exchange.end = min(exchange.end or now, now)
-            self._settle(exchange)
-
-    def _end_finished_streams(self, scope: Scope) -> None:
-        for exchange in list(self._open):
-            placement = exchange.call.placement
-            is_ours = placement.run is scope.boundary.run or placement.step is self._tracker.caller.get()
-            if is_ours and exchange.is_stream and exchange.end is None and exchange.result().outcome == "ok":
-                exchange.end = time.time_ns()
-                self._settle(exchange)
-
-    def _settle(self, exchange: Exchange) -> None:
-        if exchange not in self._open:
-            return
-        del self._open[exchange]
-        result = Result("error", failure=Failure("unparsable_reply"), unparsed=True)
-        with contained("reading a reply"):
-            result = exchange.result()
-        exchange.body.clear()
-        status = exchange.response.status if exchange.response else None
-        error_type = result.failure.type if result.failure else ""
-        exchange.call.attempts.append(Attempt(exchange.start, exchange.end or 0, status, error_type))
-        if not self._held.hold(exchange, result):
-            self._finish(exchange, result)
-
-    def _give_up_on_retries(self, now: float) -> None:
-        for held in self._held.take_expired(now):
-            self._finish(held.exchange, held.result)
-
-    def _finish(self, exchange: Exchange, result: Result) -> None:
-        call, bill = exchange.call, None
-        run, last = call.placement.run, call.attempts[-1]
-        with contained("recording a call"):
-            record = call_record(exchange, result, self.settings.prices, with_whole_messages=self._whole_messages)
-            bill = record.bill
-            self._sink(record)
-        if bill and self.settings.budgets.all():
-            with contained("charging a budget"):
-                self._governor.charge(run, bill, last.end)
-        self._tracker.finish(
-            call.placement, call.context, result.reply, bill, result.outcome, last.error_type, last.end
-        )
 
 
 # A function, because a forked child has a pipeline of its own.
