@@ -50,9 +50,8 @@ def _cell(value: object) -> object:
 
 
 def _flat(record: Object) -> Object:
-    """Half an emoji, as in a reply that was cut off, has no UTF-8 form."""
     return {
-        key: jsonio.as_text(value).encode(errors="replace").decode() if isinstance(value, str | list | dict) else value
+        key: jsonio.encodable(jsonio.as_text(value)) if isinstance(value, str | list | dict) else value
         for key, value in record.items()
     }
 

@@ -59,6 +59,11 @@ def unescaped(document: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
+def encodable(text: str) -> str:
+    """A lone surrogate, such as half an emoji in a reply that was cut off, has no UTF-8 form and becomes "?"."""
+    return text if text.isascii() else text.encode(errors="replace").decode()
+
+
 def split_object(data: Encoded) -> dict[str, Encoded]:
     """An object's fields, still encoded. Empty if the document is no object."""
     try:

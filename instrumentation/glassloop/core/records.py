@@ -19,7 +19,7 @@ from glassloop.core.prices import Bill
 BLOB_MARK = "\x01"
 BLOB = re.compile(f"{BLOB_MARK}(\\d+){BLOB_MARK}")
 # What stands for an attachment that was too large.
-LEFT_OUT = re.compile(r"\[left out: (\d{1,12}) bytes\]")
+LEFT_OUT = re.compile(r"\[left out: \d{1,12} bytes\]")
 # Content that is no piece of a request, such as a reply or a blob, is numbered from here.
 FIRST_ASIDE = 100_000_000
 

@@ -15,6 +15,7 @@ from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans, ScopeSpans, Sp
 
 from glassloop.core import jsonio, names
 from glassloop.core.faults import contained
+from glassloop.core.jsonio import encodable
 from glassloop.core.records import (
     CallRecord,
     EvaluationRecord,
@@ -32,7 +33,7 @@ from glassloop.core.settings import ContentMode
 from glassloop.core.version import VERSION
 from glassloop.export.attributes import as_twin, describe_event, describe_span
 from glassloop.export.destination import Signal, is_same_host
-from glassloop.export.protobuf import AttributeEncoder, as_field, set_attributes, valid
+from glassloop.export.protobuf import AttributeEncoder, as_field, set_attributes
 
 # Well under gRPC's default limit of 4 MB.
 _BATCH_BYTES = 2_000_000
@@ -94,7 +95,7 @@ class Encoder:
                 _add_attempts(span, record)
             if self._messages_on_spans:
                 attributes |= record.whole_messages
-        span.name = valid(name)
+        span.name = encodable(name)
         return span.SerializeToString() + _span_attributes(attributes)
 
     def _event(self, record: EventRecord | CallRecord) -> bytes:
@@ -109,7 +110,7 @@ class Encoder:
             event.time_unix_nano = record.time
         if isinstance(record, MessageRecord):
             # No trace id: a message is its conversation's, and is used by later runs too.
-            event.body.string_value = valid(record.body)
+            event.body.string_value = encodable(record.body)
         elif isinstance(record, EvaluationRecord):
             event.trace_id, event.span_id = bytes.fromhex(record.trace_id), bytes.fromhex(record.span_id)
         elif not isinstance(record, LossRecord):

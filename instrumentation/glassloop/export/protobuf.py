@@ -10,6 +10,8 @@ from typing import Any
 
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue
 
+from glassloop.core.jsonio import encodable
+
 _SCALARS = frozenset((str, int, float, bool, type(None)))
 _MOST_REMEMBERED = 4096
 _LONGEST_REMEMBERED = 64
@@ -85,7 +87,7 @@ def set_attributes(target: Any, attributes: Mapping[str, Any]) -> None:
 def _set_value(target: AnyValue, value: Any) -> None:
     kind = type(value)
     if kind is str:
-        target.string_value = valid(value)
+        target.string_value = encodable(value)
     elif kind is bool:
         target.bool_value = value
     elif kind is int and -(2**63) <= value < 2**63:
@@ -99,11 +101,6 @@ def _set_value(target: AnyValue, value: Any) -> None:
     elif kind is dict:
         target.kvlist_value.SetInParent()
         for key, item in value.items():
-            _set_value(target.kvlist_value.values.add(key=valid(key)).value, item)
+            _set_value(target.kvlist_value.values.add(key=encodable(key)).value, item)
     elif value is not None:
-        target.string_value = valid(str(value))
-
-
-def valid(text: str) -> str:
-    """Protobuf refuses a lone surrogate."""
-    return text if text.isascii() else text.encode(errors="replace").decode()
+        target.string_value = encodable(str(value))

@@ -12,6 +12,7 @@ from glassloop.core.control import ApprovalRequest, Command, Ending
 from glassloop.core.control_settings import ApprovalRule
 from glassloop.core.faults import warn_once
 from glassloop.core.ids import new_id
+from glassloop.core.jsonio import encodable
 from glassloop.core.messages import ToolCall
 from glassloop.core.redaction import Redactor
 from glassloop.core.schemas import first_violation
@@ -102,10 +103,10 @@ class Approvals:
             id=new_id(),
             run_id=run.identity.id,
             call=run.ledger.totals.calls,
-            tool=_printable(call.name[:256]),
+            tool=encodable(call.name[:256]),
             rule=rule.describe()[:1000],
             arguments=shown,
-            reason=_printable(redactor.text(reason[:20_000])[:4000]) if redactor else "",
+            reason=encodable(redactor.text(reason[:20_000])[:4000]) if redactor else "",
             context=_last_messages(context, redactor) if context and redactor else [],
             schema=(schema or {}) if redactor and is_object and call.kind == "function" else None,
             waited_seconds=0,
@@ -163,21 +164,17 @@ class Approvals:
             approval.is_filed = True
 
 
-def _printable(text: str) -> str:
-    return text.encode(errors="replace").decode()
-
-
 def _redacted(arguments: str, redactor: Redactor, *, is_json: bool) -> str:
     if is_json:
-        return _printable(redactor.without_secrets(redactor.personal_in_json(jsonio.unescaped(arguments))))
-    return _printable(redactor.text(arguments))
+        return encodable(redactor.without_secrets(redactor.personal_in_json(jsonio.unescaped(arguments))))
+    return encodable(redactor.text(arguments))
 
 
 def _last_messages(context: Context, redactor: Redactor) -> list[tuple[str, str]]:
     messages = map(context.history_message, range(len(context.history))[-_SHOWN_MESSAGES:])
     outlines = ((message.role, message.outline(2 * _SHOWN_LENGTH, redactor.personal)) for message in messages)
     return [
-        (_printable(role[:32]), _printable(redactor.without_secrets(text)[:_SHOWN_LENGTH])) for role, text in outlines
+        (encodable(role[:32]), encodable(redactor.without_secrets(text)[:_SHOWN_LENGTH])) for role, text in outlines
     ]
 
 

@@ -8,13 +8,14 @@ from typing import Any
 from glassloop.core import jsonio, volatile
 from glassloop.core.calls import Request
 from glassloop.core.messages import Message, Opaque, Text, ToolCall, ToolDefinition, ToolResult
+from glassloop.core.records import LEFT_OUT
 from glassloop.core.secrets import REDACTED
 from glassloop.dialects import read_entry
 
 # Each place in a request, and what stands there.
 Outline = list[tuple[str, str]]
 
-_TAKEN_OUT = re.compile(rf"{re.escape(REDACTED)}|\[left out: \d+ bytes\]")
+_TAKEN_OUT = re.compile(rf"{re.escape(REDACTED)}|{LEFT_OUT.pattern}")
 _NOT_CONTENT = ("model", "stream", "stream_options", "user", "safety_identifier", "metadata", "prompt_cache_key")
 _SHOWN = 70
 

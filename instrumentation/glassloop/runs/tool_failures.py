@@ -11,18 +11,19 @@ from glassloop.core.redaction import Redactor
 
 UNKNOWN_ERROR = "tool_error"
 
+# A document may begin as an error does, so some wordings count only at the start of a short result.
+_SHORT = r"\A(?=.{0,300}+\Z)\s*"
 # How Python and the common frameworks word an exception from a tool.
 _BUILT_IN_PATTERNS = (
     r"\A\s*(?:Error|ERROR)(?::| executing| calling| invoking)",
     r"\A\s*(?P<code>[A-Z]\w*(?:Error|Exception))[:(]",
     r"\ATraceback \(most recent call last\)",
     r"\AAn error occurred while running the tool",
-    # A document may begin in these ways too, so they count only in a short result.
-    r"(?is)\A(?=.{0,300}+\Z)\s*(?:(?:error|exception|failed)[:!]|(?:failed|unable) to |could ?n.t |an error )",
-    r"(?is)\A(?=.{0,300}+\Z)\s*(?:error (?!handling)(?:\w+ing|while|in|occurred)\b|(?!no )\w+ error: +[^\s\d.\-])",
-    r"(?s)\A(?=.{0,300}+\Z)\s*(?:Invalid \w|(?:Client|Server) error '(?P<code>[45]\d\d) )",
-    r"(?is)\A(?=.{0,300}+\Z)\s*(?:(?:the )?(?:tool|request|call|connection) (?:\S+ )?(?:failed|timed out)|timed out)",
-    r"(?s)\A(?=.{0,300}+\Z)\s*(?:HTTP |Error )?(?P<code>[45][0-2]\d):? (?:Bad|Not|Una|Forb|Too|Int|Serv|Gate|Clie)",
+    rf"(?is){_SHORT}(?:(?:error|exception|failed)[:!]|(?:failed|unable) to |could ?n.t |an error )",
+    rf"(?is){_SHORT}(?:error (?!handling)(?:\w+ing|while|in|occurred)\b|(?!no )\w+ error: +[^\s\d.\-])",
+    rf"(?s){_SHORT}(?:Invalid \w|(?:Client|Server) error '(?P<code>[45]\d\d) )",
+    rf"(?is){_SHORT}(?:(?:the )?(?:tool|request|call|connection) (?:\S+ )?(?:failed|timed out)|timed out)",
+    rf"(?s){_SHORT}(?:HTTP |Error )?(?P<code>[45][0-2]\d):? (?:Bad|Not|Una|Forb|Too|Int|Serv|Gate|Clie)",
     # A dictionary that was sent as `str` writes it.
     r"""\A\{(?:[^{\[]{0,200}, )?'(?:error': ['"{][^'"}]|status': 'error'|(?:success|ok)': False)""",
 )

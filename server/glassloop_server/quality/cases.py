@@ -89,7 +89,7 @@ def _call(call: Span, spans: list[Span], content: Content) -> RecordedCall:
     dialect, reply, error = call.attributes.get(names.DIALECT, ""), None, None
     if stored and call.outcome != "error":
         reply = jsonio.loads(stored.body)
-        for tool in (span for span in spans if _was_edited(span, call)):
+        for tool in (span for span in spans if span.is_edited_tool_of(call)):
             edited = jsonio.obj(jsonio.loads_or_text(content.text(tool, names.TOOL_ARGUMENTS) or ""))
             CHAT_DIALECTS[dialect].edit_call(reply, tool.number(names.TOOL_INDEX) or 0, edited)
     else:
@@ -101,10 +101,6 @@ def _call(call: Span, spans: list[Span], content: Content) -> RecordedCall:
     request = request_of(context)
     model = jsonio.string(request.get("model")) or call.attributes.get(names.REQUEST_MODEL, "")
     return RecordedCall(dialect=dialect, model=model, sets=request, history=history, reply=reply, error=error)
-
-
-def _was_edited(tool: Span, call: Span) -> bool:
-    return tool.is_edited_tool and (tool.run_id, tool.call_number) == (call.run_id, call.call_number)
 
 
 def _as_changes(calls: list[RecordedCall]) -> list[RecordedCall]:

@@ -47,7 +47,7 @@ def find_gaps(run: Run, spans: list[Span], content: Content) -> Gaps:
     missing += [
         f"Message {message.number} ({message.role}) lacks an attachment of {int(size):,} bytes, which was too large."
         for message in messages
-        for size in LEFT_OUT.findall(message.body)
+        for _, _, size, _ in map(str.split, LEFT_OUT.findall(message.body))
     ]
     missing += [f"{span.name} has no recorded end." for span in spans if span.outcome in ("pending", "unanswered")]
     missing += of_calls("The model has no known price", [span for span in calls if names.UNPRICED in span.attributes])

@@ -33,7 +33,7 @@ def build_transcript(reader: Reader, runs: list[Run], *, with_blobs: bool = Fals
         context = [message for message in content.context(call) if message.role not in ("parameters", "tools")]
         said = _new_messages(context, previous) if previous else context
         answers = (content.pointed_to(call, name) for name in (names.REPLY, names.ERROR_MESSAGE))
-        own = (tool for tool in edited if (tool.run_id, tool.call_number) == (call.run_id, call.call_number))
+        own = (tool for tool in edited if tool.is_edited_tool_of(call))
         edits = [(tool.tool, content.text(tool, names.TOOL_ARGUMENTS) or "(not stored)") for tool in own]
         turns[call.run_id].lines += [Line(call, message) for message in said]
         turns[call.run_id].lines += [Line(call, message, edits) for message in filter(None, answers)]

@@ -140,6 +140,9 @@ class Span(Struct, eq=False):
     def is_edited_tool(self) -> bool:
         return self.type == "tool" and names.EDITED in self.attributes and names.TOOL_ARGUMENTS in self.attributes
 
+    def is_edited_tool_of(self, call: "Span") -> bool:
+        return self.is_edited_tool and (self.run_id, self.call_number) == (call.run_id, call.call_number)
+
     @property
     def label(self) -> str:
         """The name that the agent or its framework gave it."""

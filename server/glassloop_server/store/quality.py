@@ -104,13 +104,13 @@ def runs_cut_short(reader: Reader, days: int) -> set[str]:
     return {row["run_id"] for row in rows}
 
 
-def failed_runs(reader: Reader, wanted: RunFilter, stepped_into: Collection[str]) -> list[Run]:
+def failed_runs(reader: Reader, wanted: RunFilter, others: Collection[str]) -> list[Run]:
     where, parameters = run_conditions(wanted)
     return reader.runs_where(
         f"{where} AND ({FLAGGED} OR id IN {{others:Array(String)}}) ORDER BY start DESC, id"
         " LIMIT {limit:UInt32} OFFSET {offset:UInt64}",
         **parameters,
-        others=list(stepped_into),
+        others=list(others),
         offset=(wanted.page - 1) * wanted.limit,
     )
 

@@ -8,6 +8,7 @@ from fastapi import APIRouter, HTTPException, Request, Response
 from google.protobuf import json_format
 from starlette.concurrency import run_in_threadpool
 
+from glassloop.core.jsonio import encodable
 from glassloop_server.ingest import decoding
 from glassloop_server.ingest.intake import store_request
 from glassloop_server.store.writer import Writer
@@ -56,7 +57,7 @@ def _accept(writer: Writer, signal: str, body: bytes, media_type: str, encoding:
     if problems:
         log.warning("rejected %d %s records, the first because: %r", len(problems), signal, problems[0])
         setattr(response.partial_success, shape.rejected_field, len(problems))
-        response.partial_success.error_message = problems[0].encode(errors="replace").decode()
+        response.partial_success.error_message = encodable(problems[0])
     elif signal == "metrics":
         response.partial_success.error_message = "The local server keeps no metrics; its totals come from spans."
     content = json_format.MessageToJson(response) if media_type == _JSON else response.SerializeToString()
