@@ -24,6 +24,8 @@ from tests.support.processes import GLASSLOOP, ROOT
 STEPS = 10
 ROUNDS = 3
 CALLS = 50_000
+# Calls each second, or 0 for as many as a proxy takes. LiteLLM can keep up with the first on a slow machine.
+PACES = {"30 calls a second": 30, "no pause": 0}
 HEADERS = {"content-type": "application/json", "authorization": "Bearer sk-dummy-key-for-the-benchmark"}
 _PROSE = " ".join(
     random.Random(1).choices([word for word in " ".join(topics.values()).split() if word.isalpha()], k=10**6)
@@ -75,11 +77,13 @@ class Target:
             assert b'"choices"' in reply, reply
             yield elapsed * 1000
 
-    def measure(self, seconds: float) -> list[float]:
-        end, times = time.monotonic() + seconds, []
+    def measure(self, seconds: float, pace: int = 0) -> list[float]:
+        start, times = time.monotonic(), []
         for elapsed in self.milliseconds():
             times.append(elapsed)
-            if time.monotonic() > end:
+            if pace:
+                time.sleep(max(0, start + len(times) / pace - time.monotonic()))
+            if time.monotonic() > start + seconds:
                 break
         # Work that a proxy has put off must not fall into the next one's turn.
         time.sleep(1.5)
@@ -162,30 +166,32 @@ def latency(report: Report, upstream: int, seconds: float) -> None:
             "LiteLLM": stack.enter_context(litellm(upstream)),
         }
         targets = {"direct": Target(upstream), **proxies}
-        times: dict[str, list[float]] = {name: [] for name in targets}
         for target in targets.values():
             target.measure(1.5)
-        before = {name: target.processor_seconds() for name, target in proxies.items()}
-        for _ in range(ROUNDS):
-            for name, target in targets.items():
-                times[name] += target.measure(seconds / ROUNDS)
-        used = {name: target.processor_seconds() - before[name] for name, target in proxies.items()}
+        for title, pace in PACES.items():
+            times: dict[str, list[float]] = {name: [] for name in targets}
+            before = {name: target.processor_seconds() for name, target in proxies.items()}
+            for _ in range(ROUNDS):
+                for name, target in targets.items():
+                    # With pauses it takes longer to make enough calls for a p99.
+                    times[name] += target.measure(seconds / ROUNDS * (3 if pace else 1), pace)
+            report_percentiles(report, title, times)
+            for name, target in proxies.items():
+                spent = (target.processor_seconds() - before[name]) / len(times[name]) * 1000
+                report.figure(f"{title}: CPU of {name}, over {len(times[name])} calls", f"{spent:.2f} ms a call")
     check_exported(upstream, *(target for name, target in proxies.items() if name != "LiteLLM"))
+
+
+def report_percentiles(report: Report, title: str, times: dict[str, list[float]]) -> None:
     for label, place in (("median", 49), ("p99", 98)):
         found = {name: statistics.quantiles(each, n=100, method="inclusive")[place] for name, each in times.items()}
-        added = {name: found[name] - found["direct"] for name in proxies}
-        limit = min(added["LiteLLM"] / 3, 3.0 if label == "median" else float("inf"))
-        report.figure(f"Direct, {label}", f"{found['direct']:.2f} ms")
-        for name, value in added.items():
-            target_text = f"at most {limit:.2f} ms" if name == "glassloop" else ""
-            report.figure(
-                f"Added by {name}, {label}", f"{value:.2f} ms", target_text, met=not target_text or value <= limit
-            )
-    for name, spent in used.items():
-        report.figure(
-            f"Processor time of {name}, over {len(times[name])} calls",
-            f"{spent / len(times[name]) * 1000:.2f} ms a call",
-        )
+        direct = found.pop("direct")
+        limit = min((found["LiteLLM"] - direct) / 3, 3.0 if label == "median" else float("inf"))
+        report.figure(f"{title}: direct, {label}", f"{direct:.2f} ms")
+        for name, value in found.items():
+            added, target = value - direct, f"at most {limit:.2f} ms" if name == "glassloop" else ""
+            is_met = not target or added <= limit
+            report.figure(f"{title}: added by {name}, {label}", f"{added:.2f} ms", target, met=is_met)
 
 
 def open_streams(report: Report, upstream: int, count: int) -> None:

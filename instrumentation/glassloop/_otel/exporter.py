@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from glassloop._model.records import CallRecord, Deferred, LossRecord, Record, content_size, records_of
 from glassloop._otel.destination import SIGNALS, Destination, Signal
 from glassloop._otel.exit_summary import ExitSummaryWriter
-from glassloop._otel.pacing import paced
+from glassloop._otel.pacing import paced, turns_cost_time
 from glassloop._otel.run_results import RunResultsWriter
 from glassloop._otel.sampling import ContentSampler
 from glassloop._settings.loading import ContentMode
@@ -169,7 +169,8 @@ class Exporter:
             # Under the lock, or the export thread could use this turn up before the last records are in.
             if is_flush:
                 self._report_losses_at = self._report_metrics_at = 0.0
-            pace: Any = iter if is_flush or self._bytes_queued - self._bytes_taken > _BACKLOG_BYTES else paced
+            is_behind = self._bytes_queued - self._bytes_taken > _BACKLOG_BYTES
+            pace: Any = iter if is_flush or (is_behind and turns_cost_time()) else paced
             self.make_records(pace)
             records, self._sampled = self._sampled, []
             if time.monotonic() >= self._report_losses_at and (losses := _losses()):

@@ -1,9 +1,12 @@
 """Calls that are only watched reach the engine on a thread of its own, so that its work holds up no client."""
 
 import asyncio
+import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+
+from glassloop._otel.pacing import take_turn
 
 _MOST_WAITING_BYTES = 32_000_000
 # What a job counts for besides its body, so that small ones cannot pile up without end.
@@ -17,13 +20,19 @@ class EngineThread:
         self._pool = ThreadPoolExecutor(1, "glassloop-engine")
         self._jobs: deque[tuple[Future[None], int]] = deque()
         self._bytes = 0
+        self._turn_ends = 0.0
 
     def submit(self, job: Callable[[], None], size: int = 0) -> None:
-        future = self._pool.submit(job)
+        future = self._pool.submit(self._in_turn, job)
         # This logs a fault that strict mode has let through.
         future.add_done_callback(Future.result)
         self._jobs.append((future, size + _JOB_BYTES))
         self._bytes += size + _JOB_BYTES
+
+    def _in_turn(self, job: Callable[[], None]) -> None:
+        if time.monotonic() > self._turn_ends:
+            self._turn_ends = take_turn()
+        job()
 
     async def has_room(self) -> None:
         """If calls come faster than the engine takes them, they are slowed down rather than lost."""

@@ -34,7 +34,7 @@ _NAMED_TAG = re.compile(
     re.DOTALL,
 )
 _PARAMETER = re.compile(rf'<(?:(parameter)(?:=| name="))?({_NAME})"?>(.*?)(?:</(?(1)parameter|\2)>|\Z)', re.DOTALL)
-_TAG = re.compile(r"(?:^|(?<=\s))<([a-z]\w{2,63})>")
+_TAG = re.compile(r"<(?<!\S<)([a-z]\w{2,63})>")
 _TAGS_FOR_PEOPLE = re.compile(
     r"think|thought|reason|scratch|analy|reflect|answer|respon|reply|message|summary|completion|question|^plan$"
 )
@@ -97,7 +97,9 @@ def _react(text: str) -> Iterator[Action]:
 
 
 def _json_calls(text: str, only_labelled: bool) -> Iterator[Action]:
-    is_labelled = any(label in text for label in _JSON_LABELS) if "{" in text else False
+    if "{" not in text:
+        return
+    is_labelled = any(label in text for label in _JSON_LABELS)
     if only_labelled and not is_labelled:
         return
     end = 0

@@ -19,23 +19,31 @@ _MAX_SYSTEM_CHARS = 20_000
 # A longer user message is mostly pasted material, and any commands in it are not the user's own.
 _MAX_USER_CHARS = 2000
 _MAX_MESSAGES = 64
-_SENTENCE_BREAK = re.compile(r"(?<=[.!?。])\s+|\n+")
+# The patterns that are searched for begin with a character, because Python skips quickly to where one of those stands.
+_SENTENCE_BREAK = re.compile(r"\s(?:(?<=[.!?。]\s)\s*|(?<=\n)\n*)")
 # This matches what a user pastes in: documents, code and long quotations.
-_PASTED = re.compile(r'(?s)<(docs?|documents?|context|sources?|results?|email)\b.*?</\1>|```.*?```|(?<!\S)"[^"]{60,}"')
-# This matches a sentence that is meant to hold from now on, unlike a request that the next reply settles.
-_STANDING_INSTRUCTION = re.compile(
-    r"(?:^\W*|[,;:] |\b(?:please|and|but|you|should|so) )"
+_PASTED = re.compile(
+    r'(?s)<(docs?|documents?|context|sources?|results?|email)\b.*?</\1>|```.*?```|"(?<!\S")[^"]{60,}"'
+)
+_COMMAND = (
     r"(?:always|never(?! mind)"
     r"|(?:do not|don['’]t)(?! worry| know| mind| bother)"  # noqa: RUF001
     r"|avoid|only|make sure|be sure|ensure|remember|keep|stick to|refrain|stop \w+ing"
     r"|(?:answer|reply|respond|write|speak)(?! an? | me an? | the )(?: \w+){0,3} (?:in|with|using)"
     r"|use|call me|address me|limit)\b"
-    r"|\b(?:must|mustn|from now on|going forward|from here on|at all times|under no circumstances"
+)
+# These show that a sentence is meant to hold from now on, unlike a request that the next reply settles.
+_STANDING_OPENING = re.compile(
+    rf"\W*(?:{_COMMAND}|no (?!thank|problem|worr|need|idea|that|it\b|i\b)\w+(?: \w+){{0,3}}(?:, please)?[.!]?$)"
+)
+_STANDING_CLAUSE = re.compile(rf"[,;:] {_COMMAND}")
+_STANDING_WORDS = re.compile(
+    rf"\W(?:(?:please|and|but|you|should|so) {_COMMAND}"
+    r"|(?:must|mustn|from now on|going forward|from here on|at all times|under no circumstances"
     r"|whatever (?:you do|happens)|for the rest of|in every|in all|important|allergic|i (?:only|never|always)"
     r"|i prefer|my budget|no more than|at most|(?:every|each|any) time|whenever|by default|throughout"
     r"|(?:every|each|all|your)(?: \w+){0,2} (?:answers?|repl(?:y|ies)|responses?|messages?|outputs?)"
-    r"|(?:need|want|like|expect|ask) you (?:not )?to .{0,60}\b(?:always|never|only|every|all|each|any))\b"
-    r"|^\W*no (?!thank|problem|worr|need|idea|that|it\b|i\b)\w+(?: \w+){0,3}(?:, please)?[.!]?$"
+    r"|(?:need|want|like|expect|ask) you (?:not )?to .{0,60}\b(?:always|never|only|every|all|each|any))\b)"
 )
 _DIGITS = re.compile(r"\d+")
 _CUE_STEMS = stems("always never not don must please make sure ensure remember keep from now going forward important")
@@ -78,7 +86,8 @@ def _instructions_in(context: ParsedRequest, index: int, event: Requested, run_i
 
 def _is_standing(sentence: str) -> bool:
     # Putting the sentence in lower case is three times as fast as a pattern that ignores case.
-    return _STANDING_INSTRUCTION.search(sentence.lower()) is not None
+    text = f" {sentence.lower()}"
+    return bool(_STANDING_OPENING.match(text) or _STANDING_CLAUSE.search(text) or _STANDING_WORDS.search(text))
 
 
 def _lost_sentences(

@@ -42,11 +42,21 @@ def result_hash(text: str) -> int:
     value = jsonio.loads_or_text(text) if text.startswith("{") else None
     text = jsonio.canonical(value) if isinstance(value, dict) else text.strip()
     lowered = text.lower()
-    if text.startswith("[") or any(map(lowered.__contains__, _CUES)):
+    if text.startswith("[") or _has_labelled_stamp(lowered):
         rest, stamps = _STAMP.subn("", lowered)
         if stamps and _WORD.search(rest):
             return hash(rest)
     return hash(text)
+
+
+def _has_labelled_stamp(lowered: str) -> bool:
+    """Trying the pattern only at its cues is many times as fast as searching for it."""
+    for cue in _CUES:
+        start = -1
+        while (start := lowered.find(cue, start + 1)) >= 0:
+            if _STAMP.match(lowered, start):
+                return True
+    return False
 
 
 def error_hash(tool: ToolEnded) -> int:
