@@ -19,6 +19,7 @@ from sklearn.metrics import roc_auc_score
 from benchmarks.harness import Report, scratch_machine
 from benchmarks.real_sets import SETS, RealSet, import_sets
 from glassloop_server.analysis.triage.features import Features
+from glassloop_server.analysis.triage.matrices import Vector
 from glassloop_server.analysis.triage.model import fit, held_out_scores
 from glassloop_server.analysis.triage.patterns import TraitTable, find_associations
 from glassloop_server.analysis.triage.profiles import profile_of
@@ -29,7 +30,7 @@ from glassloop_server.store.reader import Reader
 from tests.support import shared
 from tests.support.processes import Server
 
-SPLITS, DRAWS, SHUFFLES, PLANTINGS = 10, 30, 1000, 20
+SPLITS, DRAWS, SHUFFLES, PLANTINGS = 10, 30, 1000, 100
 PLANTED = "planted"
 
 
@@ -84,6 +85,12 @@ CAUSES: dict[str, Callable[[bool], tuple[OutlineAction, ...]]] = {
 }
 
 
+def has_trait_like_cause(table: TraitTable, has_failed: Vector, count: int) -> bool:
+    """Whether that many failures, and no success, share a tool, an error or an order, as a planted cause makes them."""
+    has = table.has[[trait.kind in ("tool", "error", "order") for trait in table.traits]]
+    return bool(((has.sum(axis=1) >= count) & ~has[:, ~has_failed].any(axis=1)).any())
+
+
 def patterns(report: Report, real: RealSet) -> None:
     chance, failed, tasks = np.random.default_rng(0), real.has_failed, task_numbers(real.profiles)
     same = (real.tasks[:, None] == real.tasks) & ~np.eye(len(tasks), dtype=bool)
@@ -97,6 +104,9 @@ def patterns(report: Report, real: RealSet) -> None:
     report.figure(f"Patterns, {real.name}: shuffles with a report", f"{share:.1%}", "5% at most", met=share <= 0.05)
     report.figure(f"Patterns, {real.name}: with the true outcomes", str(len(find_associations(table, failed))))
     count = round(failed.sum() / 5)
+    shuffles = (np.random.default_rng(seed).permutation(by_task).ravel() for seed in range(SHUFFLES))
+    share = fmean(has_trait_like_cause(table, outcomes, count) for outcomes in shuffles)
+    report.figure(f"Patterns, {real.name}: shuffles with a trait like the cause", f"{share:.1%}")
     for name, actions in CAUSES.items():
         profiles = {
             has: [

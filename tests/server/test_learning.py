@@ -112,6 +112,16 @@ def test_a_cause_of_one_failure_in_five_is_the_only_pattern(cause, expected):
     assert len(labelled.failures_of(expected.id_in("shop"))) == 15
 
 
+def test_an_order_against_the_usual_one_stands_out_among_many_orders_in_few_conversations():
+    made = []
+    for number in range(100):
+        others = [act(f"tool_{n}") for n in sorted(random.Random(number).sample(range(10), 5))]
+        pair = [act("pay"), act("check")] if number < 11 else [act("check"), act("pay")]
+        made.append(known(number, number < 57, words(number, 12), [*others, *pair]))
+    labelled = LabelledConversations("shop", *zip(*made, strict=True))
+    assert [found.trait for found in labelled.associations] == [Trait("order", "check", "pay")]
+
+
 @pytest.mark.parametrize("outcomes", [[True], [True, False], [True] * 12 + [False] * 12])
 @pytest.mark.parametrize("text", ["", "退款请求"])
 def test_conversations_that_are_all_alike_give_a_risk_and_no_pattern(outcomes, text):

@@ -21,10 +21,11 @@ FALSE_DISCOVERY_RATE = 0.05
 MOST_PATTERNS = 20
 # Each family of traits gets this share of the rate, so that hundreds of words and orders cannot hide a plain cause.
 _FAMILIES = {
-    ("finding", "status", "error", "tool", "model", "version"): 0.7,
-    ("no_tool", "repeat"): 0.1,
-    ("order", "skipped"): 0.12,
-    ("request",): 0.08,
+    ("finding", "status", "error", "tool", "model", "version"): 0.65,
+    ("no_tool", "repeat"): 0.07,
+    ("unusual order",): 0.15,
+    ("order", "skipped"): 0.07,
+    ("request",): 0.06,
 }
 _FAMILY_OF = {kind: family for family, kinds in enumerate(_FAMILIES) for kind in kinds}
 _PREFERENCE = list(_FAMILY_OF)
@@ -49,13 +50,24 @@ class TraitTable:
     def __init__(self, profiles: Sequence[ConversationProfile], tasks: Vector) -> None:
         self.tasks = tasks
         columns: dict[bytes, tuple[Trait, Vector]] = {}
+        candidates = _candidates(profiles)
         # Of traits that the very same conversations have, the plainest stands for all.
-        for trait, has in sorted(_candidates(profiles).items(), key=lambda item: _plainness(item[0])):
+        for trait, has in sorted(candidates.items(), key=lambda item: _plainness(item[0])):
             if _LEAST_CONVERSATIONS <= has.sum() <= len(has) - _LEAST_CONVERSATIONS:
                 columns.setdefault(np.packbits(has).tobytes(), (trait, has))
         self.traits = [trait for trait, _ in columns.values()]
         self.has = np.array([has for _, has in columns.values()], dtype=bool).reshape(len(columns), len(profiles))
         self.clustering = np.array([_clustering(has, tasks) for has in self.has])
+        self.families = np.array([_family(trait, candidates) for trait in self.traits])
+
+
+def _family(trait: Trait, candidates: dict[Trait, Vector]) -> int:
+    """Most orders only say that two tools were both called. One that goes against their usual order is more suspect."""
+    if trait.kind == "order":
+        later, earlier = (candidates.get(Trait("tool", tool)) for tool in (trait.subject, trait.detail))
+        if later is not None and earlier is not None and 2 * candidates[trait].sum() < (later & earlier).sum():
+            return _FAMILY_OF["unusual order"]
+    return _FAMILY_OF[trait.kind]
 
 
 def _plainness(trait: Trait) -> tuple[int, bool, Trait]:
@@ -119,8 +131,7 @@ def find_associations(table: TraitTable, has_failed: Vector) -> list[Association
         exact = stats.hypergeom.sf(failed - 1, total, failures, counts).clip(1e-300, 1 - 1e-12)
         return np.asarray(stats.norm.sf(stats.norm.isf(exact) / np.sqrt(inflation)))
 
-    families = np.array([_FAMILY_OF[trait.kind] for trait in table.traits])
-    shares = _shares(families, p_values(np.minimum(counts, failures)))
+    shares = _shares(table.families, p_values(np.minimum(counts, failures)))
     tested = np.flatnonzero(shares)
     weighted = p_values(failed)[tested] / shares[tested]
     order = np.argsort(weighted, kind="stable")
