@@ -1,8 +1,10 @@
 """How often the gate is wrong, in simulation. Each comparison is of two experiments on the same 30 inputs."""
 
+import math
 import random
 import sys
 from collections import Counter
+from statistics import NormalDist
 from typing import Any, NamedTuple
 
 from benchmarks.harness import Report
@@ -55,6 +57,12 @@ def verdicts(traffic: Traffic, rise: float, threshold: float, count: int, repeat
     return found
 
 
+def best_possible(traffic: Traffic, repeats: int) -> float:
+    """No test that is wrong in 5% finds the rise more often than this one, which knows the noise and has no mishaps."""
+    normal = NormalDist()
+    return normal.cdf(math.log(1.2) / (traffic.within * math.sqrt(2 / (ITEMS * repeats))) - normal.inv_cdf(0.95))
+
+
 def main(count: int) -> None:
     report = Report()
     for traffic in TRAFFIC:
@@ -66,6 +74,7 @@ def main(count: int) -> None:
             found = verdicts(traffic, 0.2, 0.1, count, repeats)
             name, share = f"{traffic.name}: a 20% rise in cost found, {repeats} trials an item", found["cost"] / count
             report.figure(name, f"{share:.1%}", "at least 90%", met=share >= 0.9)
+            report.figure("  the most that any test can find", f"{best_possible(traffic, repeats):.1%}")
             report.figure("  and passed as no worse", f"{(found['no worse'] + found['better']) / count:.1%}")
     report.finish()
 

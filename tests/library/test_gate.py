@@ -67,6 +67,23 @@ def test_a_rise_in_the_few_costly_items_is_not_hidden_by_the_typical_one():
     assert (measure(found, "typical cost").verdict, found.exit_code) == ("no worse", 3)
 
 
+def test_loops_in_some_repeats_do_not_drown_a_steady_rise():
+    def repeated(factor, looping):
+        return [
+            [{"cost": factor * item["cost"] * (5 if n % 5 == looping and not repeat else 1)} for repeat in range(3)]
+            for n, item in enumerate(USUAL)
+        ]
+
+    found = measure(compared(repeated(1, 0), repeated(1.2, 1)), "typical cost")
+    assert (found.verdict, found.change) == ("worse", pytest.approx(0.2))
+
+
+def test_more_loops_are_worse_though_the_typical_cost_leaves_them_out():
+    looping = [[item, item, item | {"cost": 5 * item["cost"]}] for item in USUAL]
+    found = compared([[item] * 3 for item in USUAL], looping)
+    assert (measure(found, "typical cost").verdict, measure(found, "cost").verdict) == ("no worse", "worse")
+
+
 @pytest.mark.parametrize(("side", "name"), [(0, "the baseline"), (1, "the candidate")])
 def test_one_unpriced_side_is_said_and_never_passes(side, name):
     sides = [USUAL, USUAL]

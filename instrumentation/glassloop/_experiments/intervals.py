@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from statistics import NormalDist, fmean, stdev
+from statistics import NormalDist, fmean, median_low, stdev
 from typing import Protocol
 
 # One item's value in the baseline and in the candidate.
@@ -12,6 +12,7 @@ Pair = tuple[float, float]
 _NORMAL = NormalDist()
 # Past this many degrees of freedom, Student's t hardly changes.
 _MOST_FREEDOM = 400
+_OUTLIER_FACTOR = 3
 
 
 class Estimate(Protocol):
@@ -73,6 +74,12 @@ def estimate_of_total(pairs: Sequence[Pair]) -> StudentEstimate:
         return StudentEstimate(math.log(total_b / total_a), error, count, is_logarithm=True)
     changes = [(b - a) / (abs(total_a) / count or 1) for a, b in pairs]
     return StudentEstimate(fmean(changes), stdev(changes) / math.sqrt(count), count, is_logarithm=False)
+
+
+def typical_value(repeats: Sequence[float]) -> float:
+    """The mean of an item's repeats, without a rare loop. With repeats, too many items have one to leave those out."""
+    usual = median_low([value for value in repeats if value > 0] or [0.0])
+    return fmean(value for value in repeats if value <= _OUTLIER_FACTOR * usual)
 
 
 def typical_pairs(pairs: Sequence[Pair]) -> list[Pair]:

@@ -106,7 +106,8 @@ class _Test:
     def __init__(self, measure: Measure, threshold: float) -> None:
         self.measure = measure
         shared = (item for item, values in measure.baseline.items() if values and measure.candidate.get(item))
-        self.pairs: list[Pair] = [(fmean(measure.baseline[item]), fmean(measure.candidate[item])) for item in shared]
+        of = intervals.typical_value if measure.kind == "typical" else fmean
+        self.pairs: list[Pair] = [(of(measure.baseline[item]), of(measure.candidate[item])) for item in shared]
         if measure.kind == "typical":
             self.pairs = [pair for pair in self.pairs if min(pair) > 0]
         self._rises = [b > a for a, b in self.pairs if not math.isclose(a, b, rel_tol=1e-9)]

@@ -22,9 +22,7 @@ _MAX_MESSAGES = 64
 # The patterns that are searched for begin with a character, because Python skips quickly to where one of those stands.
 _SENTENCE_BREAK = re.compile(r"\s(?:(?<=[.!?。]\s)\s*|(?<=\n)\n*)")
 # This matches what a user pastes in: documents, code and long quotations.
-_PASTED = re.compile(
-    r'(?s)<(docs?|documents?|context|sources?|results?|email)\b.*?</\1>|```.*?```|"(?<!\S")[^"]{60,}"'
-)
+_PASTED = re.compile(r'(?s)<(docs?|documents?|context|sources?|results?|email)\b.*?</\1>|```.*?```|"(?<!\S")[^"]{60,}"')
 _COMMAND = (
     r"(?:always|never(?! mind)"
     r"|(?:do not|don['’]t)(?! worry| know| mind| bother)"  # noqa: RUF001
