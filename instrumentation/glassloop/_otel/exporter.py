@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from glassloop._model.records import CallRecord, Deferred, LossRecord, Record, content_size, records_of
 from glassloop._otel.destination import SIGNALS, Destination, Signal
 from glassloop._otel.exit_summary import ExitSummaryWriter
-from glassloop._otel.pacing import paced, turns_cost_time
+from glassloop._otel.pacing import Turns, turns_cost_time
 from glassloop._otel.run_results import RunResultsWriter
 from glassloop._otel.sampling import ContentSampler
 from glassloop._settings.loading import ContentMode
@@ -49,6 +49,7 @@ class Exporter:
         content: ContentMode,
         on_tick: Callable[[], None],
         subscribers: Iterable[tuple[Signal, Any, bool]] = (),
+        turns: Turns | None = None,
     ) -> None:
         """`subscribers` may grow later. Each is a signal, the user's processor, and whether it gets content."""
         self._destination = destination
@@ -60,6 +61,7 @@ class Exporter:
         self._content = content
         self._on_tick = on_tick
         self._subscribers = subscribers
+        self._turns = turns or Turns()
         self._queue: deque[tuple[Record | Deferred, int]] = deque()
         # Each has one writer, so the difference needs no lock.
         self._bytes_queued = self._bytes_taken = 0
@@ -170,7 +172,7 @@ class Exporter:
             if is_flush:
                 self._report_losses_at = self._report_metrics_at = 0.0
             is_behind = self._bytes_queued - self._bytes_taken > _BACKLOG_BYTES
-            pace: Any = iter if is_flush or (is_behind and turns_cost_time()) else paced
+            pace: Any = iter if is_flush or (is_behind and turns_cost_time()) else self._turns.paced
             self.make_records(pace)
             records, self._sampled = self._sampled, []
             if time.monotonic() >= self._report_losses_at and (losses := _losses()):
@@ -213,8 +215,8 @@ class Exporter:
         from glassloop._otel.processors import UserProcessors
         from glassloop._otel.spool_retrier import SpoolRetrier
 
-        self._encoder = Encoder(self._resource, self._content)
-        self._processors = UserProcessors(self._subscribers, self._resource, self._content)
+        self._encoder = Encoder(self._resource, self._content, self._turns)
+        self._processors = UserProcessors(self._subscribers, self._resource, self._content, self._turns)
         for signal in self._destination.signals(self._home):
             self._retriers[signal] = SpoolRetrier(
                 signal, self._destination, self._home, self._spool_bytes, self.fork_lock

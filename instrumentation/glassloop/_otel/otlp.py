@@ -10,7 +10,7 @@ from glassloop._model.records import CallRecord, Record
 from glassloop._otel import logs_sdk
 from glassloop._otel.destination import Signal
 from glassloop._otel.emitter import Emitter
-from glassloop._otel.pacing import PacedList
+from glassloop._otel.pacing import PacedList, Turns
 from glassloop._settings.loading import ContentMode
 from glassloop._util.faults import suppress_internal_errors
 
@@ -59,13 +59,14 @@ class _Collector(SpanProcessor):
 
 
 class Encoder:
-    def __init__(self, resource: Mapping[str, Any], content: ContentMode) -> None:
+    def __init__(self, resource: Mapping[str, Any], content: ContentMode, turns: Turns | None = None) -> None:
+        self._turns = turns or Turns()
         self._collector = _Collector()
         self._emitter = Emitter(resource, content, self._collector, self._collector)
 
     def batches(self, records: Iterable[Record], traces_url: str = "") -> Iterator[Batch]:
         """A record that is too large for any batch travels alone, so that its refusal costs no other."""
-        items: dict[Signal, list[Any]] = {"traces": PacedList(), "logs": PacedList()}
+        items: dict[Signal, list[Any]] = {"traces": PacedList(self._turns), "logs": PacedList(self._turns)}
         calls = dict.fromkeys(items, 0)
         sizes, guard = dict.fromkeys(items, 0), suppress_internal_errors("encoding a record")
         for record in records:
@@ -76,7 +77,7 @@ class Encoder:
                 signal, item = self._collector.items.pop()
                 if items[signal] and sizes[signal] + size > _BATCH_SIZE:
                     yield Batch(signal, items[signal], sizes[signal], calls[signal])
-                    items[signal], sizes[signal], calls[signal] = PacedList(), 0, 0
+                    items[signal], sizes[signal], calls[signal] = PacedList(self._turns), 0, 0
                 items[signal].append(item)
                 sizes[signal] += size
                 calls[signal] += signal == "traces" and type(record) is CallRecord

@@ -16,7 +16,7 @@ from glassloop._otel.content_filter import ContentFilter
 from glassloop._otel.destination import Signal, chosen_exporters
 from glassloop._otel.emitter import Emitter
 from glassloop._otel.metrics import Meter
-from glassloop._otel.pacing import paced
+from glassloop._otel.pacing import Turns
 from glassloop._settings.loading import ContentMode
 from glassloop._util import threads
 from glassloop._util.faults import warn_once
@@ -40,8 +40,13 @@ class _Output:
 
 class UserProcessors:
     def __init__(
-        self, subscribers: Iterable[tuple[Signal, Any, bool]], resource: Mapping[str, Any], content: ContentMode
+        self,
+        subscribers: Iterable[tuple[Signal, Any, bool]],
+        resource: Mapping[str, Any],
+        content: ContentMode,
+        turns: Turns,
     ) -> None:
+        self._turns = turns
         self._subscribers = subscribers
         self._resource = resource
         self._content = content
@@ -72,7 +77,7 @@ class UserProcessors:
         self._outputs[signal, id(processor)] = _Output(processor, take, wants_content)
 
     def _feed(self, outputs: list[_Output], records: list[Record], size: int) -> None:
-        for record in paced(records):
+        for record in self._turns.paced(records):
             filtered = self._filter.without_content(record)
             for output in outputs:
                 if given := record if output.wants_content else filtered:

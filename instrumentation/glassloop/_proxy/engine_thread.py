@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 
-from glassloop._otel.pacing import take_turn
+from glassloop._runtime.export import turns
 
 _MOST_WAITING_BYTES = 32_000_000
 # What a job counts for besides its body, so that small ones cannot pile up without end.
@@ -31,7 +31,7 @@ class EngineThread:
 
     def _in_turn(self, job: Callable[[], None]) -> None:
         if time.monotonic() > self._turn_ends:
-            self._turn_ends = take_turn()
+            self._turn_ends = turns.take()
         job()
 
     async def has_room(self) -> None:

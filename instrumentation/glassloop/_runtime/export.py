@@ -9,6 +9,7 @@ from glassloop._model.records import Agent
 from glassloop._otel.destination import Destination, find_destination
 from glassloop._otel.exit_summary import DIRECTORY_VARIABLE
 from glassloop._otel.exporter import Exporter
+from glassloop._otel.pacing import Turns
 from glassloop._otel.resource import describe_process
 from glassloop._runtime.subscribers import subscribers
 from glassloop._settings.loading import ContentMode, read_or
@@ -19,6 +20,9 @@ from glassloop._util.proxied import URL_VARIABLE
 
 # Tags for every run of the process, with commas between them, and percent-encoded where need be.
 TAGS_VARIABLE = "GLASSLOOP_TAGS"
+
+# A process has one GIL, so the threads of all its exporters take turns with each other.
+turns = Turns()
 
 
 class ProcessExport:
@@ -34,7 +38,7 @@ class ProcessExport:
         tags = tuple(unquote(tag.strip()) for tag in os.environ.get(TAGS_VARIABLE, "").split(",") if tag.strip())
         self.agent = Agent(str(resource[names.SERVICE_NAME]), str(resource.get("service.version", "")), tags)
         self.keeps_content = content != "NO_CONTENT" and destination.takes_content
-        self.exporter = Exporter(destination, home(), settings, resource, content, on_tick, subscribers)
+        self.exporter = Exporter(destination, home(), settings, resource, content, on_tick, subscribers, turns)
         self._notice = destination.content_notice() if content == "DEFAULT" and not destination.takes_content else ""
 
     def start(self) -> None:
