@@ -148,16 +148,23 @@ def _span_metrics(stack: ExitStack) -> SpanMetrics | None:
 
 
 def _listen(options: ServerOptions, port: int) -> socket.socket:
-    family = socket.AF_INET6 if ":" in options.host else socket.AF_INET
     try:
-        return socket.create_server((options.host, port), family=family)
+        return listener_at(options.host, port)
     except OSError as error:
         if error.errno == errno.EADDRINUSE and options.idle_seconds is not None:
-            return socket.create_server((options.host, 0), family=family)
+            return listener_at(options.host, 0)
         reason = "the port is taken" if error.errno == errno.EADDRINUSE else error.strerror
         raise StartupError(
             f"cannot listen on {options.host}:{port}: {reason}; see --host, --port and --otlp-port"
         ) from None
+
+
+def listener_at(host: str, port: int) -> socket.socket:
+    listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    # Connections inherit this, which asyncio sets only on sockets of its own making. Without it, the body of each
+    # response waits 40 ms for the client to acknowledge the headers.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 def _bracketed(address: str) -> str:

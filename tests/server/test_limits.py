@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from glassloop_server.app import listener_at
 from glassloop_server.ingest import counting, decoding
 from glassloop_server.web.ingest_limiter import MOST_SENDERS
 from tests.support.loopback import eventually
@@ -201,3 +202,12 @@ def test_the_apis_own_bodies_are_bounded(server, body, status):
     assert (
         server.http.post("/api/erase", content=body, headers={"content-type": "application/json"}).status_code == status
     )
+
+
+def test_a_response_is_sent_without_waiting_for_an_acknowledgement():
+    with (
+        listener_at("127.0.0.1", 0) as listener,
+        socket.create_connection(listener.getsockname()),
+        listener.accept()[0] as connection,
+    ):
+        assert connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)

@@ -84,8 +84,8 @@ def free_port():
 
 def eventually(condition, seconds=60):
     """The first true value of `condition`. The limit is there to end a hang, not to time anything."""
-    deadline = time.monotonic() + seconds
+    deadline, pause = time.monotonic() + seconds, 0.005
     while not (value := condition()):
         assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.1)
+        time.sleep(pause := min(2 * pause, 0.1))
     return value
