@@ -25,7 +25,6 @@ NOT_RUN_HERE = {
 OWN_SERVER = {"access.md", "sample-runs.md", "local-server.md", "operations.md"}
 # These go on from where another page ends.
 CONTINUES = {"gate.md": "experiments.md"}
-SLOW = {"conduct.md", "control.md", "frameworks.md", "proxy.md", "experiments.md", "gate.md", "cases.md"}
 # These add runs, so they share a second server. Each begins in the folder that the tutorial leaves.
 AFTER_TUTORIAL = {
     "api.md",
@@ -94,7 +93,8 @@ def write_tutorial_agent(machine, prompt="You track parcels. Check the parcel on
     (machine.directory / "prompt.txt").write_text(prompt)
 
 
-@pytest.mark.parametrize("page", [pytest.param(page, marks=[pytest.mark.slow] * (page in SLOW)) for page in CHECKED])
+@pytest.mark.slow
+@pytest.mark.parametrize("page", CHECKED)
 def test_the_output_that_a_page_shows_is_real(page, tmp_path, model_url, followed, request):
     first = CONTINUES.get(page, page)
     machine = followed.get(first) or readers_machine(tmp_path, model_url)
@@ -111,6 +111,7 @@ def test_the_output_that_a_page_shows_is_real(page, tmp_path, model_url, followe
             followed[each] = machine
 
 
+@pytest.mark.slow
 def test_the_output_that_the_readme_shows_is_real(tmp_path, scratch):
     machine = readers_machine(tmp_path, model_url=None)
     write_tutorial_agent(machine, prompt="You track parcels. Check the parcel until it has moved.")

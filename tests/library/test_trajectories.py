@@ -68,6 +68,7 @@ def answer_as_tool(message):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("reshape", "at_once", "at_least"),
     [
@@ -99,6 +100,7 @@ def test_each_call_follows_the_one_before_and_runs_end_where_the_user_speaks(wat
     assert right >= at_least
 
 
+@pytest.mark.slow
 def test_their_messages_are_exported_in_six_megabytes(watch):
     for trajectory in trajectories():
         for context, reply in calls_of(trajectory):

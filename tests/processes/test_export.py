@@ -50,6 +50,7 @@ def test_a_standard_endpoint_gets_spans_and_no_content_and_one_line_says_so(mach
     assert [path.name for path in machine.home.iterdir()] == ["versions"]
 
 
+@pytest.mark.slow
 def test_grpc_is_chosen_by_the_standard_setting_and_survives_a_fork(machine):
     received = Telemetry()
 
@@ -68,6 +69,7 @@ def test_grpc_is_chosen_by_the_standard_setting_and_survives_a_fork(machine):
     assert received.messages
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("trouble", ["refusing", "silent", 503, 401])
 def test_what_could_not_be_delivered_arrives_later_from_the_spool(machine, trouble):
     port = free_port()
@@ -94,6 +96,7 @@ def test_what_could_not_be_delivered_arrives_later_from_the_spool(machine, troub
     assert spooled_files(machine.home) == []
 
 
+@pytest.mark.slow
 def test_a_process_delivers_its_own_spool_when_the_endpoint_returns(exporting, sink):
     sink.status = 503
     with exporting.start(GLASSLOOP, "run", *exporting.agent("ask(); input()")) as process:
@@ -103,6 +106,7 @@ def test_a_process_delivers_its_own_spool_when_the_endpoint_returns(exporting, s
         process.communicate("\n")
 
 
+@pytest.mark.slow
 def test_no_call_waits_for_a_silent_endpoint(exporting, sink, model):
     """If one did, it would wait for the hour that the timeout allows, and the test would hang."""
     sink.status = None
@@ -112,6 +116,7 @@ def test_no_call_waits_for_a_silent_endpoint(exporting, sink, model):
     assert exporting.glassloop("run", *agent).stdout == "All done.\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["refused", "partly rejected", "no spool"])
 def test_a_loss_is_never_silent(exporting, sink, how):
     if how == "partly rejected":
@@ -124,6 +129,7 @@ def test_a_loss_is_never_silent(exporting, sink, how):
     assert "of telemetry lost" in done.stderr.splitlines()[-1]
 
 
+@pytest.mark.slow
 def test_a_torn_spool_file_is_reported_and_holds_nothing_up(exporting, sink):
     sink.status = 503
     exporting.glassloop("run", *exporting.agent())

@@ -209,6 +209,7 @@ for name in "poison", "fine":
     assert "batch_refused" in {event["glassloop.loss.reason"] for event in sink.events}
 
 
+@pytest.mark.slow
 def test_no_request_comes_before_retry_after_allows_even_for_a_flush(exporting):
     class Busy(Sink):
         def handle(self, http):

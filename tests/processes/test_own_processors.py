@@ -44,6 +44,7 @@ def run(machine, code):
     return machine.glassloop("run", sys.executable, "-c", SETUP + code)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("content", [False, True])
 def test_they_get_the_same_spans_and_content_only_if_they_ask(exporting, model, sink, content):
     asking = Turn(MARKER, tools=[("lookup", {"text": MARKER})])
@@ -59,6 +60,7 @@ def test_they_get_the_same_spans_and_content_only_if_they_ask(exporting, model, 
     assert (MARKER in seen) == content
 
 
+@pytest.mark.slow
 def test_the_standard_variable_gives_them_whole_messages_beside_a_standard_endpoint(machine, sink):
     machine.environment["OTEL_EXPORTER_OTLP_ENDPOINT"] = sink.url
     code = f"{SETUP}glassloop.instrument(**own, content=True)\nask('zqmarker')\nprint(seen())"
@@ -101,6 +103,7 @@ work("a")
     assert done.stderr.count("Broken raised ZeroDivisionError") == 1
 
 
+@pytest.mark.slow
 def test_one_that_hangs_holds_up_neither_export_nor_exit(exporting, sink):
     (exporting.directory / "glassloop.toml").write_text("[export]\nexit_seconds = 2")
     code = "spans.on_end = lambda span: threading.Event().wait()\nglassloop.instrument(**own)\nwork('a')"

@@ -109,6 +109,7 @@ def test_the_only_connections_are_to_the_model_and_the_endpoint(exporting, model
     assert sink.runs[0]["glassloop.run.cost"] > 0
 
 
+@pytest.mark.slow
 def test_a_forked_child_does_not_report_the_run_that_it_was_forked_in(exporting, sink):
     code = """
         import glassloop, os

@@ -1,5 +1,7 @@
 """The fixture `glassloop_runs`, in a user's own pytest."""
 
+import pytest
+
 from tests.support.model import tool_loop
 from tests.support.processes import BIN
 from tests.support.wire import Turn
@@ -36,6 +38,7 @@ def test_unpriced(glassloop_runs):
 """
 
 
+@pytest.mark.slow
 def test_each_test_gets_its_own_runs_and_they_carry_its_name(exporting, model, sink):
     def script(request):
         is_looping = request["messages"][0]["content"] == "Loop" and len(request["messages"]) < 7

@@ -74,6 +74,7 @@ LATE_FORK_HOOKS = """
 """
 
 
+@pytest.mark.slow
 def test_a_module_that_we_import_while_a_fork_waits_gets_both_of_its_fork_hooks(exporting):
     done = exporting.run(GLASSLOOP, "run", "--", *exporting.agent(LATE_FORK_HOOKS))
     assert done.stdout.split()[-2:] == ["before", "after"]

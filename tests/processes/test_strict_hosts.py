@@ -65,6 +65,7 @@ def test_calls_that_can_go_nowhere_are_counted(machine, sink, preamble, has_endp
     assert re.findall(r"(\d+) model calls lost", errors) == [str(10 - len(sink.calls))]
 
 
+@pytest.mark.slow
 def test_pytest_runs_with_warnings_as_errors(exporting, sink):
     exporting.agent("def test_it():\n    ask(); glassloop.flush(30)", "test_agent.py", "import glassloop\n")
     done = exporting.run(GLASSLOOP, "run", str(BIN / "pytest"), "-W", "error", "-p", "no:langsmith_plugin")

@@ -46,6 +46,7 @@ def calibrate(machine, history):
     }
 
 
+@pytest.mark.slow
 def test_it_counts_how_often_each_rule_would_have_fired(calibrate, machine):
     proposals = calibrate("--days=30")
     assert {name: (item["samples"], item["fired"]) for name, item in proposals.items()} == {

@@ -13,12 +13,12 @@ from glassloop._policies.state import ControlState
 from tests.support.control import ON, RAN, RULE, held_at_first_call, refund
 from tests.support.loopback import Loopback, eventually, free_port
 from tests.support.processes import Machine, Server
-from tests.support.sdks import Bedrock, Chat, every_sdk
+from tests.support.sdks import Bedrock, Chat, every_sdk_with_server
 from tests.support.watch import chat, play, play_tools, user
 from tests.support.wire import Turn, sse
 
 
-@every_sdk
+@every_sdk_with_server
 def test_an_edited_call_runs_once_with_the_new_arguments(stage, model, new_agent):
     scene, agent = stage(RULE), new_agent(model.url, tool="refund")
     model.script = [refund(), refund(20), Turn("Refunded.")]
@@ -63,7 +63,7 @@ def test_an_action_in_text_waits_for_approval_and_a_rejected_one_never_reaches_t
     assert len(scene.watch.at_exit().runs) == 1
 
 
-@every_sdk
+@every_sdk_with_server
 def test_a_rejected_call_never_runs_and_the_model_is_told_why(stage, model, new_agent):
     scene, agent = stage(RULE), new_agent(model.url, tool="refund")
     model.script = [refund(), Turn("I may not."), Turn("Goodbye.")]
@@ -75,7 +75,7 @@ def test_a_rejected_call_never_runs_and_the_model_is_told_why(stage, model, new_
     assert all(json.dumps(request).count("It was delivered") == 1 for request in model.requests[1:])
 
 
-@every_sdk
+@every_sdk_with_server
 def test_a_pause_holds_the_run_and_a_note_stays_in_later_calls(stage, model, new_agent):
     scene, agent = stage(ON), new_agent(model.url, tool="refund")
     go = held_at_first_call(model, refund(2), Turn("Done."))
@@ -96,7 +96,7 @@ def test_a_pause_holds_the_run_and_a_note_stays_in_later_calls(stage, model, new
     assert ("note undelivered" in scene.log(run["glassloop.run.id"])) == (type(agent) is Bedrock)
 
 
-@every_sdk
+@every_sdk_with_server
 def test_a_stop_ends_the_run_and_not_the_next_turn(stage, model, new_agent):
     scene, agent = stage(ON), new_agent(model.url, tool="refund")
     go = held_at_first_call(model, Turn("Hello again."))
@@ -175,6 +175,7 @@ def test_the_applications_own_timer_withdraws_the_request(stage, model, server):
     assert agent.ran == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("default", "is_reachable"), [("reject", True), ("approve", True), ("approve", False)])
 def test_at_the_deadline_the_default_applies_unless_the_server_was_away(stage, model, default, is_reachable):
     url = None if is_reachable else f"http://127.0.0.1:{free_port()}"

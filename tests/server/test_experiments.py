@@ -148,6 +148,7 @@ def test_each_trial_of_a_function_has_its_own_runs_scores_and_ending(lab):
     assert (answers["cost"], answers["scoring_cost"]) == pytest.approx((0.007, 0.00875))
 
 
+@pytest.mark.slow
 def test_a_loop_on_the_real_async_sdk_is_a_finding_of_its_own_trial(lab, model):
     def script(request):
         loops = request["messages"][0]["content"] == "loop" and len(request["messages"]) < 8
@@ -176,6 +177,7 @@ def test_a_loop_on_the_real_async_sdk_is_a_finding_of_its_own_trial(lab, model):
     assert out["trials"] == [[1, ["lookup"] * 4, True]] * 3 + [[1, [], False]] * 3
 
 
+@pytest.mark.slow
 def test_killed_half_way_it_pays_for_no_finished_trial_twice(lab, model):
     (lab.directory / "program.py").write_text(
         "import os, glassloop\nfrom small_agent import ask\n"
@@ -194,6 +196,7 @@ def test_killed_half_way_it_pays_for_no_finished_trial_twice(lab, model):
     assert list(lab.home.glob("experiments/*.jsonl")) == []
 
 
+@pytest.mark.slow
 def test_the_cap_stops_a_python_command_and_a_higher_one_lets_it_go_on(lab, model, server):
     arguments = ("eval", write_items(lab, 3), "--name=capped", "--save=base.jsonl")
     stopped = lab.cli(*arguments, "--max-cost=0.002", "--", *lab.command, status=3)
@@ -297,6 +300,7 @@ def test_a_mistake_is_no_verdict_and_runs_nothing(lab, arguments, cause):
     assert lab.json("experiments", "--dataset", lab.dataset) == []
 
 
+@pytest.mark.slow
 def test_the_judge_scores_trials_and_an_outage_costs_no_trial(machine, model, empty_server):
     def script(request):
         if request["model"] != "judge":

@@ -10,7 +10,7 @@ import pytest
 from glassloop._protocol.cases import read_case
 from tests.support import shared
 from tests.support.processes import Machine
-from tests.support.sdks import every_sdk
+from tests.support.sdks import every_sdk_with_server
 from tests.support.watch import Watch, play_tools, user
 from tests.support.wire import Turn
 
@@ -31,7 +31,7 @@ def lines(text):
     return [json.loads(line) for line in text.split("\n") if line]
 
 
-@every_sdk
+@every_sdk_with_server
 def test_any_provider_exports_as_one_conversation_in_openais_format(server, service, model, new_agent):
     watch = Watch(service=service)
     for _ in range(2):

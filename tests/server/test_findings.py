@@ -55,6 +55,7 @@ def test_findings_show_in_the_commands_and_are_grouped_costliest_first(server, m
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("settings", "found"), [("", 1), ("[detectors.context_loss]\nenabled = false", 0)])
 def test_the_server_finds_an_instruction_that_another_process_lost(in_new_process, settings, found):
     messages = [user("Never book a night flight.")]
@@ -70,6 +71,7 @@ def test_the_server_finds_an_instruction_that_another_process_lost(in_new_proces
     assert in_new_process(lambda run: chat(messages, Turn("Bye.")), settings)["findings"] == []
 
 
+@pytest.mark.slow
 def test_the_server_finds_a_memory_that_another_process_stored(in_new_process, server, name):
     in_new_process(lambda run: (chat([user("No peanuts")], Turn("Noted.")), run.remembered("allergy", "no peanuts")))
     (finding,) = in_new_process(lambda run: chat([user("Dinner?")], Turn("Satay.")))["findings"]
@@ -80,6 +82,7 @@ def test_the_server_finds_a_memory_that_another_process_stored(in_new_process, s
     )
 
 
+@pytest.mark.slow
 def test_the_server_finds_a_loop_whose_every_step_is_in_another_process(in_new_process):
     messages, runs = [user("Go")], []
     for _ in range(6):

@@ -13,7 +13,7 @@ from glassloop.cli.replaying import ReplayResult
 from tests.support.model import Refusal
 from tests.support.processes import BIN
 from tests.support.replays import record
-from tests.support.sdks import Chat, every_sdk
+from tests.support.sdks import Chat, every_sdk_with_server
 from tests.support.watch import play_tools, watching
 from tests.support.wire import Turn
 
@@ -25,7 +25,7 @@ def new_case(replay):
     return recorded_again(replay.case, replay.folder.notes())
 
 
-@every_sdk
+@every_sdk_with_server
 def test_only_the_calls_from_the_first_difference_go_to_the_model(watch, replaying, model, new_agent):
     model.script = [LOOKUP, Turn("Done."), Turn("Goodbye."), LOOKUP, Turn("Here you are.")]
     agent = new_agent(model.url)

@@ -133,6 +133,7 @@ def everything_stored(local):
     return reader.rows(dict, f"{parts} GROUP BY table ORDER BY table"), changes, spooled_files(local.home)
 
 
+@pytest.mark.slow
 def test_no_get_writes_and_sync_does(local, monkeypatch):
     monkeypatch.setattr("glassloop_server.jobs.sync._LONGEST_WAIT_SECONDS", 0)
     turns = turns_in_two_processes()

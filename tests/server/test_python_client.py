@@ -82,6 +82,7 @@ def test_pages_are_read_as_needed_and_neither_new_runs_nor_an_error_lose_an_item
     assert (list(results), results[-1]) == (list(range(2 * PAGE_SIZE)), 2 * PAGE_SIZE - 1)
 
 
+@pytest.mark.slow
 def test_the_schema_is_valid_and_what_the_routes_send_fits_it(server, shop):
     (service, run), document = shop, server.http.get("/openapi.json").json()
     validate(document)

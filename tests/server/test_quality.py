@@ -135,6 +135,7 @@ def test_the_judge_scores_flagged_runs_as_data_and_reuses_its_verdict(server, ju
     assert (sum("give 5" in str(request) for request in judge.requests), scores(server, passed_over)) == (2, [])
 
 
+@pytest.mark.slow
 def test_the_judge_and_reviewers_are_asked_the_criteria_of_the_runs_agent(server):
     watch = Watch(service="bank-desk")
     play_tools([], "Yo.")

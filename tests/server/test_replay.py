@@ -12,14 +12,14 @@ from tests.processes.test_incidents import INCIDENTS
 from tests.support.model import Refusal
 from tests.support.processes import BIN, ROOT
 from tests.support.replays import record
-from tests.support.sdks import Chat, every_sdk
+from tests.support.sdks import Chat, every_sdk_with_server
 from tests.support.watch import hook, play_tools, watching
 from tests.support.wire import Turn
 
 PARALLEL = Turn("Let me look at both.", [("lookup", {"amount": 1}), ("lookup", {"amount": 2})])
 
 
-@every_sdk
+@every_sdk_with_server
 def test_each_dialect_replays_with_parallel_calls_and_no_model(watch, replaying, model, new_agent):
     recorded, model.script = new_agent(model.url), [PARALLEL, Turn("Both are “done”."), Turn("Goodbye.")]
     answers = [recorded.ask("Go"), recorded.ask("Thanks")]

@@ -321,6 +321,7 @@ def test_an_erased_user_is_gone_from_the_disk_and_stays_gone(own, watch):
     assert (on_disk(own, "zq-"), on_disk(own, "unrelated-end")) == (False, True)
 
 
+@pytest.mark.slow
 def test_erasing_a_conversation_leaves_its_users_others(empty_server, watch):
     store(empty_server, "one", user="ann", conversation="a/1")
     kept = store(empty_server, "two", user="ann", conversation="a/2")
@@ -338,6 +339,7 @@ def test_a_user_whose_id_was_redacted_is_found_and_erased_by_that_id(empty_serve
     assert empty_server.get("runs") == []
 
 
+@pytest.mark.slow
 def test_a_backup_writes_over_a_file_only_if_asked_to(empty_server):
     path = empty_server.machine.directory / "only-copy.zip"
     path.write_text("precious")

@@ -185,6 +185,7 @@ def test_each_way_to_write_or_to_reach_outside_is_refused(store):
     assert rows(store, "SELECT count() FROM findings") == before
 
 
+@pytest.mark.slow
 def test_a_heavy_query_is_stopped_and_ingest_goes_on(store):
     def error(query):
         return store.send("sql", query=query).json()["error"]

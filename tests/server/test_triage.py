@@ -89,6 +89,7 @@ def refunds(server):
     return load(server, "refunds", [*known, *(refund(f"u{n}", is_odd=n in (1, 4)) for n in range(6))])
 
 
+@pytest.mark.slow
 def test_the_command_lists_conversations_with_no_outcome_riskiest_first(server, refunds):
     found = server.machine.json("triage", "--service=refunds")
     assert {item["source_id"] for item in found[:2]} == {"u1", "u4"}
@@ -212,6 +213,7 @@ def announced(webhook, problem):
     return [body for body in webhook.taken if body["problem_id"] == problem["id"]]
 
 
+@pytest.mark.slow
 def test_a_fixed_problem_returns_only_with_a_later_run_and_alerts_once(server, webhook):
     load(server, "stock", [transcript(name, f"Any {name} left?", LOOP) for name in "ab"])
     problem = problem_of(server, "stock", "repeated_call")
@@ -242,6 +244,7 @@ def test_a_fixed_problem_returns_only_with_a_later_run_and_alerts_once(server, w
     assert len(announced(webhook, problem)) == 1
 
 
+@pytest.mark.slow
 def test_a_fixed_pattern_returns_when_a_later_conversation_has_it_and_fails(server, webhook):
     load(server, "gifts", [refund(f"g{n}", is_odd=n < 8, outcome="failure" if n < 9 else "success") for n in range(20)])
     problem = problem_of(server, "gifts", "pattern")
@@ -288,6 +291,7 @@ def test_a_pattern_leads_to_its_rule_its_problem_and_the_step(page, server, orde
     expect(page.locator("#why h2").first).to_contain_text("Most likely: step 3 of 4")
 
 
+@pytest.mark.slow
 def test_the_judge_can_begin_with_the_riskiest(server, refunds, judge):
     judge.script, judge.received = lambda _: Turn('{"unused": {"score": 3, "reason": "So."}}'), []
     settings = server.machine.directory / "glassloop.toml"

@@ -314,31 +314,26 @@ class Urllib(ByHand):
             return response.status, list(response) if self.stream else [response.read()]
 
 
-def _ways(kinds):
-    for kind in kinds:
+_KINDS = (
+    *(Chat, Responses, Anthropic, Gemini, Interactions, Bedrock, UnsignedBedrock, Ollama),
+    *(Requests, Urllib3, Urllib),
+)
+
+
+def _ways(is_slow=lambda name: False):
+    for kind in _KINDS:
         for is_async in (False, True)[: 1 if issubclass(kind, Bedrock | ByHand) else 2]:
             for stream in (False, True):
                 name = f"{kind.__name__} {'async' if is_async else 'sync'}{' streamed' * stream}"
-                yield pytest.param(lambda url, k=kind, a=is_async, s=stream, **more: k(url, a, s, **more), id=name)
+                yield pytest.param(
+                    lambda url, k=kind, a=is_async, s=stream, **more: k(url, a, s, **more),
+                    id=name,
+                    marks=[pytest.mark.slow] * is_slow(name),
+                )
 
 
-every_sdk = pytest.mark.parametrize(
-    "new_agent",
-    list(
-        _ways(
-            [
-                Chat,
-                Responses,
-                Anthropic,
-                Gemini,
-                Interactions,
-                Bedrock,
-                UnsignedBedrock,
-                Ollama,
-                Requests,
-                Urllib3,
-                Urllib,
-            ]
-        )
-    ),
+every_sdk = pytest.mark.parametrize("new_agent", list(_ways()))
+# With a server, each takes most of a second, so the quick tests try only three.
+every_sdk_with_server = pytest.mark.parametrize(
+    "new_agent", list(_ways(lambda name: name not in ("Chat sync", "Anthropic async streamed", "Bedrock sync")))
 )
