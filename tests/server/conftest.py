@@ -17,7 +17,7 @@ def spare_server(tmp_path_factory):
 def empty_server(spare_server):
     """A server with no runs and the default settings. Emptying one is much cheaper than starting one.
 
-    It keeps earlier tests' audit entries and erasures, so a test that counts those needs a server of its own.
+    It keeps earlier tests' audit entries, erasures and experiments, so a test that counts those needs its own.
     """
     server, settings = spare_server, spare_server.machine.directory / "glassloop.toml"
     if runs := server.get("runs", limit=10_000):

@@ -13,6 +13,7 @@ import glassloop
 from glassloop._protocol.experiments import EXPERIMENTS_IN_A_PAGE
 from glassloop.python_client.results import PAGE_SIZE, Pages, Results
 from tests.support.experiments import experiment
+from tests.support.processes import Server
 from tests.support.watch import Watch, play_tools, user
 
 
@@ -107,9 +108,11 @@ def test_the_schema_is_valid_and_what_the_routes_send_fits_it(server, shop):
 
 
 @pytest.mark.slow
-def test_experiments_are_listed_past_the_first_page(empty_server):
-    for number in range(EXPERIMENTS_IN_A_PAGE + 1):
-        made = msgspec.to_builtins(experiment(f"try {number}", [{"cost": 1}])) | {"trials": []}
-        empty_server.http.put(f"/api/experiments/{made['header']['id']}", json=made).raise_for_status()
-    names = {item.header.name for item in glassloop.Client(empty_server.url).experiments()}
-    assert (len(empty_server.get("experiments")), len(names)) == (EXPERIMENTS_IN_A_PAGE, EXPERIMENTS_IN_A_PAGE + 1)
+def test_experiments_are_listed_past_the_first_page(machine):
+    # Emptying a shared server leaves its experiments, so this one counts on a server of its own.
+    with Server(machine) as server:
+        for number in range(EXPERIMENTS_IN_A_PAGE + 1):
+            made = msgspec.to_builtins(experiment(f"try {number}", [{"cost": 1}])) | {"trials": []}
+            server.http.put(f"/api/experiments/{made['header']['id']}", json=made).raise_for_status()
+        names = {item.header.name for item in glassloop.Client(server.url).experiments()}
+        assert (len(server.get("experiments")), len(names)) == (EXPERIMENTS_IN_A_PAGE, EXPERIMENTS_IN_A_PAGE + 1)
