@@ -1,7 +1,6 @@
 """The proxy as a process: shared until a signal stops it, or private to one command of `glassloop run --proxy`."""
 
 import asyncio
-import gc
 import os
 import signal
 import sys
@@ -24,8 +23,6 @@ from glassloop._settings.proxy import ProxySettings
 _SHORTEST_TOKEN = 16
 # After each of its system calls, a request waits up to this long for the thread that has the interpreter's lock.
 _SWITCH_SECONDS = 0.0001
-# Every call waits while the garbage collector looks at all objects, which takes a tenth of a second. So it seldom does.
-_GC_THRESHOLDS = 2000, 5, 100
 # The command has ended, so a call that is still in flight is a left-over child's.
 _LAST_CALLS_SECONDS = 1.0
 
@@ -97,7 +94,6 @@ def serve_private() -> None:
 
 def _prepare() -> None:
     sys.setswitchinterval(_SWITCH_SECONDS)
-    gc.set_threshold(*_GC_THRESHOLDS)
     # The settings may name a detector or a privacy function in the agent's directory.
     sys.path.append(str(Path.cwd()))
     with suppress(ImportError, ValueError, OSError):
