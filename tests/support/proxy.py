@@ -44,6 +44,7 @@ class ThreadedProxy:
     def __init__(self, watch, upstream, *, token="", upstreams=None, **settings):
         """Whatever `upstreams` says, every request goes to the server `upstream`."""
         self.watch = watch
+        self.is_export_behind = lambda: False
         self._settings = ProxySettings(upstreams or {"model": upstream.url}, **settings)
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
@@ -53,7 +54,13 @@ class ThreadedProxy:
 
     async def _start(self, port, token):
         with unwatched():
-            self._proxy = Proxy(self._settings, lambda *_: self.watch.engine, LoopbackConnector(port), token=token)
+            self._proxy = Proxy(
+                self._settings,
+                lambda *_: self.watch.engine,
+                LoopbackConnector(port),
+                token=token,
+                is_export_behind=lambda: self.is_export_behind(),
+            )
             return await self._proxy.start("127.0.0.1", 0)
 
     def _call(self, work):

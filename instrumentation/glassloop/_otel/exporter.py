@@ -32,6 +32,8 @@ _METRICS_SECONDS = 5.0
 _QUEUE_BYTES = 64_000_000
 # With more than this in the queue, export starts at once and no longer yields to the agent's threads.
 _BACKLOG_BYTES = 4_000_000
+# With more than this, the proxy slows its calls down. That leaves room for the calls that are under way.
+_FILLING_BYTES = 24_000_000
 _RECORD_BYTES = 1000
 _METRICS_BYTES = 50_000
 _LIMIT_VARIABLE = "OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT"
@@ -91,6 +93,10 @@ class Exporter:
         if waiting <= _BACKLOG_BYTES < waiting + size:
             self._wake.put(None)
         return True
+
+    @property
+    def is_filling_up(self) -> bool:
+        return self._bytes_queued - self._bytes_taken > _FILLING_BYTES
 
     def _keep(self, record: Record) -> bool:
         self._sampled.append(record)

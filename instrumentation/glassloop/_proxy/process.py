@@ -48,7 +48,14 @@ def serve_shared(settings: ProxySettings, host: str, port: int, service: str) ->
     services = ServiceEngines(service, settings.max_services)
 
     async def serve() -> None:
-        proxy = Proxy(settings, services.engine, make_connector(), token=_token(), names_coding_agents=True)
+        proxy = Proxy(
+            settings,
+            services.engine,
+            make_connector(),
+            token=_token(),
+            names_coding_agents=True,
+            is_export_behind=services.is_export_behind,
+        )
         address = f"http://{f'[{host}]' if ':' in host else host}:{await proxy.start(host, port)}"
         signals: asyncio.Queue[None] = asyncio.Queue()
         loop = asyncio.get_running_loop()
@@ -79,7 +86,9 @@ def serve_private() -> None:
     services = ServiceEngines(wanted.service, settings.max_services)
 
     async def serve() -> bytes:
-        proxy = Proxy(settings, services.engine, make_connector(), is_private=True)
+        proxy = Proxy(
+            settings, services.engine, make_connector(), is_private=True, is_export_behind=services.is_export_behind
+        )
         os.write(port_pipe, b"%d\n" % await proxy.start("127.0.0.1", 0))
         last_line = await asyncio.to_thread(sys.stdin.buffer.readline)
         await proxy.stop(_LAST_CALLS_SECONDS)

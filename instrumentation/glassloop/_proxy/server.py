@@ -29,6 +29,7 @@ from glassloop._util.proxied import WATCHED, upstream_url
 _IDLE_SECONDS = 75.0
 _UPLOAD_SECONDS = 300.0
 _BACKLOG = 1024
+_EXPORT_WAIT_SECONDS = 2.0
 _TOO_MANY = ProxyError(503, "there are more connections than proxy.max_connections")
 
 
@@ -42,6 +43,7 @@ class Proxy:
         token: str = "",
         is_private: bool = False,
         names_coding_agents: bool = False,
+        is_export_behind: Callable[[], bool] = lambda: False,
     ) -> None:
         """`engine_for` takes a service and an origin.
 
@@ -51,6 +53,7 @@ class Proxy:
         self._upstreams = {name: Upstream.at(url) for name, url in settings.upstreams.items()}
         self._limit = int(settings.max_body_megabytes * 1e6)
         self._engine_for = engine_for
+        self._is_export_behind = is_export_behind
         self._connector = connector
         self._session = forwarding.make_session(connector)
         self._token = token
@@ -167,12 +170,19 @@ class Proxy:
             if self._engine_for("", "").may_intervene:
                 raise ProxyError(500, "a fault keeps this call from being guarded, so it is not sent")
             return None
+        await self._let_export_catch_up()
         call = ModelCall(request, await self._read(request), self._session, upstream, url, found, caller, self._limit)
         if not (found.may_intervene or is_poll):
             return await call.forward(self._engine_thread)
         # A poll belongs to an earlier call, which the engine must have seen.
         await self._engine_thread.has_caught_up()
         return await call.guard(self._resends)
+
+    async def _let_export_catch_up(self) -> None:
+        """Calls that come faster than they can be exported are slowed down rather than lost, but never stopped."""
+        deadline = time.monotonic() + _EXPORT_WAIT_SECONDS
+        while self._is_export_behind() and time.monotonic() < deadline:
+            await asyncio.sleep(0.01)
 
     async def _read(self, request: web.Request) -> bytes:
         try:

@@ -28,6 +28,9 @@ class ServiceEngines:
             self._runtimes[key] = ProcessRuntime(*key)
         return self._runtimes[key].engine
 
+    def is_export_behind(self) -> bool:
+        return any(runtime.exporter.is_filling_up for runtime in self._runtimes.values())
+
     def close(self, interruption: RunStatus | None, error_type: str = "") -> None:
         """Side by side, because each may wait for its endpoint."""
         with ThreadPoolExecutor(len(self._runtimes)) as pool:
