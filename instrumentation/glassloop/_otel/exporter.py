@@ -30,7 +30,7 @@ _INTERVAL_SECONDS = 1.0
 _HEAD_START_SECONDS = 0.1
 _METRICS_SECONDS = 5.0
 _QUEUE_BYTES = 64_000_000
-# With more than this in the queue, export starts at once and no longer yields to the agent's threads.
+# With more than this in the queue, export starts at once, and takes turns only where they cost no time.
 _BACKLOG_BYTES = 4_000_000
 # With more than this, the proxy slows its calls down. That leaves room for the calls that are under way.
 _FILLING_BYTES = 24_000_000
@@ -84,7 +84,7 @@ class Exporter:
     def submit(self, record: Record | Deferred) -> bool:
         """Callers take turns, because they hold the engine's lock."""
         size = _RECORD_BYTES + record.size if type(record) is Deferred else _RECORD_BYTES
-        waiting = self._bytes_queued - self._bytes_taken
+        waiting = self._waiting_bytes
         if waiting + size > _QUEUE_BYTES:
             count_loss("queue_full", "records come faster than they can be exported, so some are being dropped")
             return False
@@ -95,8 +95,12 @@ class Exporter:
         return True
 
     @property
+    def _waiting_bytes(self) -> int:
+        return self._bytes_queued - self._bytes_taken
+
+    @property
     def is_filling_up(self) -> bool:
-        return self._bytes_queued - self._bytes_taken > _FILLING_BYTES
+        return self._waiting_bytes > _FILLING_BYTES
 
     def _keep(self, record: Record) -> bool:
         self._sampled.append(record)
@@ -177,7 +181,7 @@ class Exporter:
             # Under the lock, or the export thread could use this turn up before the last records are in.
             if is_flush:
                 self._report_losses_at = self._report_metrics_at = 0.0
-            is_behind = self._bytes_queued - self._bytes_taken > _BACKLOG_BYTES
+            is_behind = self._waiting_bytes > _BACKLOG_BYTES
             pace: Any = iter if is_flush or (is_behind and turns_cost_time()) else self._turns.paced
             self.make_records(pace)
             records, self._sampled = self._sampled, []

@@ -2,9 +2,8 @@
 
 import os
 import pkgutil
-from collections.abc import Callable
 from contextlib import suppress
-from functools import partial, wraps
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
@@ -13,6 +12,7 @@ from glassloop._engine.engine import Engine
 from glassloop._hooks import threads as agent_threads
 from glassloop._hooks.current_block import current_block
 from glassloop._hooks.http.interceptor import may_send
+from glassloop._hooks.patching import replaces
 from glassloop._model.records import RunStatus
 from glassloop._runs.environment import Environment
 from glassloop._runtime import exits, registry
@@ -221,10 +221,11 @@ def _after_fork_in_child() -> None:
     take_losses()
 
 
-def _waiting_first(fork: Callable[..., Any]) -> Any:
+def _wait_before(name: str) -> None:
     """Python lists the `before` hooks before it runs ours. A module imported during that wait would miss its own."""
+    fork = getattr(os, name)
 
-    @wraps(fork)
+    @replaces(os, name)
     def watched(*arguments: Any, **options: Any) -> Any:
         _before_fork()
         try:
@@ -232,11 +233,10 @@ def _waiting_first(fork: Callable[..., Any]) -> Any:
         finally:
             _after_fork_in_parent()
 
-    return watched
-
 
 agent_threads.patch()
 if hasattr(os, "register_at_fork"):
-    os.fork, os.forkpty = _waiting_first(os.fork), _waiting_first(os.forkpty)
+    _wait_before("fork")
+    _wait_before("forkpty")
     # The hooks also cover a fork made by C code, or through a name that was imported earlier.
     os.register_at_fork(before=_before_fork, after_in_parent=_after_fork_in_parent, after_in_child=_after_fork_in_child)
