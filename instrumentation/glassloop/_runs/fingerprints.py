@@ -18,7 +18,6 @@ PASSAGE_LENGTH_BITS = 20
 _SHORTEST_PASSAGE = 40
 _MOST_PASSAGES = 2048
 _PASSAGE_ENDS = (". ", "\\n", "},", "><")
-_NO_PASSAGES: "array[int]" = array("q")
 
 
 class MessageFingerprint(Struct, frozen=True, gc=False):
@@ -37,8 +36,13 @@ class MessageFingerprint(Struct, frozen=True, gc=False):
     # The message stands in for others that were taken out.
     is_summary: bool
     tokens: int
-    # For each long sentence, line or record in it: a hash, with its length in the low bits.
-    passages: "array[int]"
+    # The garbage collector would visit an array, and the cache holds very many fingerprints.
+    packed_passages: bytes
+
+    @property
+    def passages(self) -> "array[int]":
+        """For each long sentence, line or record in the message: a hash, with its length in the low bits."""
+        return array("q", self.packed_passages)
 
     @property
     def is_from_user(self) -> bool:
@@ -94,7 +98,7 @@ def fingerprint_of(message: Message) -> MessageFingerprint:
         length=len(text),
         is_summary=bool(text) and is_summary(text),
         tokens=tokens,
-        passages=_NO_PASSAGES if role == "assistant" else _passages("\n".join([text, *results] if text else results)),
+        packed_passages=b"" if role == "assistant" else _passages("\n".join([text, *results] if text else results)),
     )
 
 
@@ -103,9 +107,9 @@ def is_summary(text: str) -> bool:
     return "summar" in opening or "recap" in opening or "so far" in opening or "earlier conversation" in opening
 
 
-def _passages(text: str) -> "array[int]":
+def _passages(text: str) -> bytes:
     if len(text) < _SHORTEST_PASSAGE:
-        return _NO_PASSAGES
+        return b""
     # Reading all of a long text would stall the agent, so its start stands for the rest.
     scale, text = max(1.0, len(text) / long_text.LONG), text[: long_text.LONG]
     for ending in _PASSAGE_ENDS:
@@ -122,7 +126,8 @@ def _passages(text: str) -> "array[int]":
     # Many passages are sampled by hash, so that either all copies of a passage are in the sample or none is.
     stride = len(pieces) // _MOST_PASSAGES + 1
     sample = [piece for piece in pieces if hash(piece) % stride == 0] if stride > 1 else pieces
-    return array("q", [hash(piece) & ~longest | min(int(len(piece) * stride * scale), longest) for piece in sample])
+    hashes = [hash(piece) & ~longest | min(int(len(piece) * stride * scale), longest) for piece in sample]
+    return array("q", hashes).tobytes()
 
 
 def call_key(call: ToolCall) -> int:

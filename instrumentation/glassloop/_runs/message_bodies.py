@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import count
 
+from msgspec import Struct
 from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
 
@@ -83,6 +84,19 @@ class BodyWriter:
                 blobs[known[key]] = piece
             marks.append(f"{BLOB_MARK}{known[key]}{BLOB_MARK}")
         return "".join(marks)
+
+
+class QueuedMessage(Struct, frozen=True, gc=False):
+    """A message that waits for the export thread. Thousands of closures would make the agent collect garbage sooner."""
+
+    bodies: BodyWriter
+    blank: MessageRecord
+    raw: jsonio.Encoded
+    message: Message
+    redactor: Redactor
+
+    def __call__(self) -> list[MessageRecord]:
+        return self.bodies.records(self.blank, self.raw, self.message, self.redactor)
 
 
 def _unescaped(document: str) -> str:

@@ -4,7 +4,6 @@ Telemetry and the store call a log a "book". Only the numbering is done here, on
 """
 
 from collections.abc import Hashable
-from functools import partial
 from itertools import count
 from typing import Any
 
@@ -15,7 +14,7 @@ from glassloop._model.messages import Message, Text
 from glassloop._model.records import FIRST_NON_REQUEST_NUMBER, Deferred, MessageRecord, RunIdentity
 from glassloop._model.redaction import Redactor
 from glassloop._runs.environment import Environment
-from glassloop._runs.message_bodies import BodyWriter
+from glassloop._runs.message_bodies import BodyWriter, QueuedMessage
 from glassloop._runs.numbering import LastingEntries, with_repeats_apart
 from glassloop._runs.parsed_request import ParsedRequest
 from glassloop._util import jsonio, long_text
@@ -84,7 +83,10 @@ class MessageWriter(Struct, frozen=True):
         return self._send(None, next(self.log.other_numbers), "error", "", jsonio.dumps(text), message)
 
     def _send(self, key: Hashable, number: int, kind: str, slot: str, raw: jsonio.Encoded, message: Message) -> int:
-        item = Deferred(partial(self._records, self.env.clock.now(), number, kind, slot, raw, message), len(raw))
+        blank = MessageRecord(
+            self.run, self.env.clock.now(), self.log.id, number, self.dialect, kind, slot, message.role
+        )
+        item = Deferred(QueuedMessage(self.log.bodies, blank, raw, message, self.redactor), len(raw))
         # A huge message may not fit into the queue until its attachments have been left out.
         is_huge = len(raw) > _LARGEST_DEFERRED and len(raw) > self.log.bodies.largest_attachment
         is_made_now = is_huge or self.redactor.needs_callers_thread
@@ -94,9 +96,3 @@ class MessageWriter(Struct, frozen=True):
         elif key is not None:
             self.log.numbers[key] = number
         return number
-
-    def _records(
-        self, time: int, number: int, kind: str, slot: str, raw: jsonio.Encoded, message: Message
-    ) -> list[MessageRecord]:
-        blank = MessageRecord(self.run, time, self.log.id, number, self.dialect, kind, slot, message.role)
-        return self.log.bodies.records(blank, raw, message, self.redactor)
