@@ -112,12 +112,13 @@ def test_a_cause_of_one_failure_in_five_is_the_only_pattern(cause, expected):
     assert len(labelled.failures_of(expected.id_in("shop"))) == 15
 
 
-def test_an_order_against_the_usual_one_stands_out_among_many_orders_in_few_conversations():
+@pytest.mark.parametrize("usual", [[["check", "pay"]], [["check"], ["pay"]]], ids=["reversed", "apart"])
+def test_an_order_that_no_success_has_stands_out_among_many_orders_in_few_conversations(usual):
     made = []
     for number in range(100):
-        others = [act(f"tool_{n}") for n in sorted(random.Random(number).sample(range(10), 5))]
-        pair = [act("pay"), act("check")] if number < 11 else [act("check"), act("pay")]
-        made.append(known(number, number < 57, words(number, 12), [*others, *pair]))
+        others = [f"tool_{n}" for n in sorted(random.Random(number).sample(range(10), 5))]
+        own = ["pay", "check"] if number < 11 else usual[number % len(usual)]
+        made.append(known(number, number < 57, words(number, 12), list(map(act, others + own))))
     labelled = LabelledConversations("shop", *zip(*made, strict=True))
     assert [found.trait for found in labelled.associations] == [Trait("order", "check", "pay")]
 

@@ -21,12 +21,13 @@ FALSE_DISCOVERY_RATE = 0.05
 MOST_PATTERNS = 20
 # Each family of traits gets this share of the rate, so that hundreds of words and orders cannot hide a plain cause.
 _FAMILIES = {
-    ("finding", "status", "error", "tool", "model", "version"): 0.65,
+    ("finding", "status", "error", "tool", "model", "version"): 0.5,
     ("no_tool", "repeat"): 0.07,
-    ("unusual order",): 0.15,
     ("order", "skipped"): 0.07,
     ("request",): 0.06,
 }
+# The rest gives a second chance to a trait that no success has. Words are too many to take part.
+_ONLY_IN_FAILURES = 1 - sum(_FAMILIES.values())
 _FAMILY_OF = {kind: family for family, kinds in enumerate(_FAMILIES) for kind in kinds}
 _PREFERENCE = list(_FAMILY_OF)
 _LEAST_CONVERSATIONS = 3
@@ -50,24 +51,14 @@ class TraitTable:
     def __init__(self, profiles: Sequence[ConversationProfile], tasks: Vector) -> None:
         self.tasks = tasks
         columns: dict[bytes, tuple[Trait, Vector]] = {}
-        candidates = _candidates(profiles)
         # Of traits that the very same conversations have, the plainest stands for all.
-        for trait, has in sorted(candidates.items(), key=lambda item: _plainness(item[0])):
+        for trait, has in sorted(_candidates(profiles).items(), key=lambda item: _plainness(item[0])):
             if _LEAST_CONVERSATIONS <= has.sum() <= len(has) - _LEAST_CONVERSATIONS:
                 columns.setdefault(np.packbits(has).tobytes(), (trait, has))
         self.traits = [trait for trait, _ in columns.values()]
         self.has = np.array([has for _, has in columns.values()], dtype=bool).reshape(len(columns), len(profiles))
         self.clustering = np.array([_clustering(has, tasks) for has in self.has])
-        self.families = np.array([_family(trait, candidates) for trait in self.traits])
-
-
-def _family(trait: Trait, candidates: dict[Trait, Vector]) -> int:
-    """Most orders only say that two tools were both called. One that goes against their usual order is more suspect."""
-    if trait.kind == "order":
-        later, earlier = (candidates.get(Trait("tool", tool)) for tool in (trait.subject, trait.detail))
-        if later is not None and earlier is not None and 2 * candidates[trait].sum() < (later & earlier).sum():
-            return _FAMILY_OF["unusual order"]
-    return _FAMILY_OF[trait.kind]
+        self.families = np.array([_FAMILY_OF[trait.kind] for trait in self.traits])
 
 
 def _plainness(trait: Trait) -> tuple[int, bool, Trait]:
@@ -131,13 +122,16 @@ def find_associations(table: TraitTable, has_failed: Vector) -> list[Association
         exact = stats.hypergeom.sf(failed - 1, total, failures, counts).clip(1e-300, 1 - 1e-12)
         return np.asarray(stats.norm.sf(stats.norm.isf(exact) / np.sqrt(inflation)))
 
-    shares = _shares(table.families, p_values(np.minimum(counts, failures)))
-    tested = np.flatnonzero(shares)
-    weighted = p_values(failed)[tested] / shares[tested]
+    best = p_values(np.minimum(counts, failures))
+    shares = _shares(table.families, best)
+    weighted = np.divide(p_values(failed), shares, out=np.full(len(shares), np.inf), where=shares > 0)
+    could_be_only = (counts <= failures) & (table.families != _FAMILY_OF["request"])
+    is_only = could_be_only & (failed == counts)
+    weighted[is_only] = np.minimum(weighted, _chance_of_any(best, best[could_be_only]) / _ONLY_IN_FAILURES)[is_only]
     order = np.argsort(weighted, kind="stable")
     q_values = np.minimum.accumulate((weighted[order] / np.arange(1, len(order) + 1))[::-1])[::-1]
     kept: list[Association] = []
-    for index, q_value in list(zip(tested[order], q_values, strict=True))[:_MOST_PRUNED]:
+    for index, q_value in list(zip(order, q_values, strict=True))[:_MOST_PRUNED]:
         if q_value > FALSE_DISCOVERY_RATE or len(kept) == MOST_PATTERNS:
             break
         has, least = table.has[index], _LEAST_OWN_EVIDENCE * np.sqrt(inflation[index])
@@ -155,6 +149,12 @@ def _shares(families: Vector, best_p_values: Vector) -> Vector:
         able = own[best_p_values[own] * np.arange(1, len(own) + 1) <= FALSE_DISCOVERY_RATE * share]
         shares[able] = share / max(1, len(able))
     return shares
+
+
+def _chance_of_any(p_values: Vector, chances: Vector) -> Vector:
+    """For each p-value, the sum of the chances that are no greater: at most so often does one as rare come true."""
+    ordered = np.sort(chances)
+    return np.asarray(np.append(0, np.cumsum(ordered))[np.searchsorted(ordered, p_values, side="right")])
 
 
 def _evidence_beside(has: Vector, other: Vector, has_failed: Vector) -> float:
