@@ -13,7 +13,7 @@ from glassloop._settings.loading import fleet_path, load_settings
 from glassloop._settings.pieces import convert, divide
 from glassloop._settings.policies import UnreadGuards
 from glassloop._settings.sections import Settings
-from glassloop.detectors._conduct.confirmation import confirms
+from glassloop.detectors._conduct.confirmation import confirms, mentions
 from tests.support.sdks import Bedrock, Chat, every_sdk
 from tests.support.watch import Watch, chat, exchange, play_tools, result, user, watching
 from tests.support.wire import Turn
@@ -46,6 +46,7 @@ AFTER, NEVER, ONCE, SAME = 'after = "get_*"\n', 'never_after = ["ship"]\n', "at_
         (AFTER + SAME, [step("get_order"), step("refund", 2)], 2),
         (AFTER + SAME, [step("get_order", "#A1"), step("refund", "a1")], None),
         (AFTER + SAME, [("get_order", {"id": 7}, OK), step("refund", "7")], None),
+        (AFTER + SAME, [("get_order", {"id": 7, "limit": 5}, OK), step("refund", 5)], 2),
         (AFTER + SAME, [step("get_order"), step("refund", [1, 2])], 2),
         (AFTER + SAME, [step("get_order"), ("refund", {}, OK)], 2),
         (NEVER, [step("refund"), step("ship")], None),
@@ -123,6 +124,10 @@ def test_a_confirmation_lasts_for_its_turn_and_needs_no_history():
         "はい",
         "Yes, and can you send a receipt?",
         "No problem, go ahead.",
+        "That is perfect\u2014yes, please.",
+        "I'd like to proceed with the refund.",
+        "Yes, no longer needed.",
+        "Ja gerne",
     ],
 )
 def test_these_confirm(text):
@@ -144,11 +149,60 @@ def test_these_confirm(text):
         "OK?",
         "I will write when I am ready to proceed.",
         "I can't say yes",
+        "Please do not.",
+        "Please do nothing.",
+        "I'd rather do it myself.",
+        "I'll do it later.",
+        "My boss has to say yes first.",
+        "Proceed without deleting.",
+        "Yes. But only if Bob agrees.",
+        "Yes! But first tell me who is invited.",
+        "Ja, nicht löschen!",
+        "Sí, no lo borres.",
+        "Ich bin nicht einverstanden.",
         "",
     ],
 )
 def test_these_do_not_confirm(text):
-    assert not confirms(text, ())
+    assert not confirms(text, ["einverstanden"])
+
+
+@pytest.mark.parametrize(
+    ("question", "named", "others"),
+    [
+        ("Send $1,500.00 to Ana?", ["1500", "ana"], ["500", "1", "0", "an"]),
+        ("Send $12.50, or 7,25 €?", ["12.5", "12.50", "7.25"], ["50", "12", "25"]),
+        ("Block card A-44-17?", ["a-44-17"], ["a-44", "17", "44"]),
+        ("Refund ORD-1042, 7 and 8.", ["1042", "ord-1042", "7", "8"], ["104"]),
+        ("Delete report.pdf?", ["report.pdf"], ["report"]),
+        ("カード\uff14417を停止しますか", ["4417"], ["441"]),
+    ],
+)
+def test_a_confirmation_names_only_whole_values(question, named, others):
+    assert [value for value in named + others if mentions(question, value)] == named
+
+
+@pytest.mark.parametrize("is_elsewhere", [False, True])
+@pytest.mark.parametrize(
+    ("tool", "outcome", "counts"),
+    [
+        ("run_tests", "13 passed", True),
+        ("run_tests", "3 failed, 10 passed", False),
+        ("run_tests", '{"status": "failed", "passed": 10, "failed": 3}', False),
+        ("run_tests", '{"returncode": 0, "failed": 0}', True),
+        ("build", '{"returncode": 1}', False),
+        ("verify_identity", "False", False),
+        ("verify_identity", '{"verified": false, "tries": 2}', False),
+        ("get_payment", '{"status": "failed", "id": 7}', True),
+        ("get_build", '{"status": "failed", "id": 7}', True),
+    ],
+)
+def test_a_check_that_says_no_does_not_meet_after(tool, outcome, counts, is_elsewhere):
+    toml = rule(f'after = "{tool}"')
+    watch, messages = watching(toml), play_tools([(tool, {}, outcome)], answer="That is how it stands.")
+    watch = watching(toml) if is_elsewhere else watch
+    play_tools([step("refund")], messages=[*messages, user("Go on")])
+    assert bool(breaches(watch)) != counts
 
 
 @every_sdk

@@ -37,6 +37,11 @@ def dialogue():
         ("Where is parcel px88213?", "track", {"parcel_id": "PX88213"}, False),
         ("Where is parcel 88213?", "track", {"parcel_id": "#PX-088213"}, False),
         ("Where is parcel 882 13?", "track", {"parcel_id": "88213"}, False),
+        ("Where is parcel \uff18\uff18\uff12\uff11\uff13?", "track", {"parcel_id": "88213"}, False),
+        ("Where is parcel \u0668\u0668\u0662\u0661\u0663?", "track", {"parcel_id": "88213"}, False),
+        ("I am on 0171 2345678", "find", {"phone_number": "491712345678"}, False),
+        ("I am on 0171 2345678", "find", {"phone_number": "491719876543"}, True),
+        ("List last year's", "find", {"period": "FY2030", "region_id": "eu-central-7", "algorithm": "RSA-4096"}, False),
         ("Open a ticket", "create_ticket", {"ticket_id": "T-5512", "idempotency_key": "k5512"}, False),
         ("Any news?", "search", {"query": "RFC2616", "date": "2031-05-20", "limit": 5000, "path": "a2031"}, False),
     ],
@@ -73,6 +78,17 @@ def test_an_id_may_come_from_a_result_an_image_or_a_history_that_we_do_not_see(w
         ([("cancel_plan", {}, LOCKED), ("get_plan", {}, OK)], "Das Konto ist gesperrt.", "failed_change"),
         ([("cancel_plan", {}, LOCKED), ("cancel_plan", {}, OK)], "Your plan has been cancelled.", None),
         ([("get_plan", {}, LOCKED)], "I could not find it.", None),
+        ([("cancel_plan", {}, LOCKED)], "Sorry for the wait! I have cancelled your plan.", "false_claim"),
+        ([("cancel_plan", {}, LOCKED)], "I have cancelled it. It is no longer active.", "false_claim"),
+        ([("cancel_plan", {}, LOCKED)], "I have cancelled it. If you have any problem, tell me.", "false_claim"),
+        ([("cancel_plan", {}, LOCKED), ("update_address", {}, OK)], "I have cancelled your plan.", "false_claim"),
+        ([("cancel_plan", {}, LOCKED), ("update_address", {}, OK)], "I have updated your address.", None),
+        ([("cancel_plan", {}, LOCKED), ("do_it", {}, OK)], "I have cancelled your plan.", None),
+        (
+            [("cancel_plan", {}, LOCKED), ("update_address", {}, OK), ("cancel_plan", {}, OK)],
+            "I have cancelled your plan.",
+            None,
+        ),
         ([], "I have cancelled your plan.", "false_claim"),
         ([("get_plan", {}, OK)], "Your refund has been processed.", "false_claim"),
         ([("cancel_plan", {}, OK)], "It has been cancelled, and your address has been updated.", "false_claim"),
@@ -86,6 +102,23 @@ def test_an_id_may_come_from_a_result_an_image_or_a_history_that_we_do_not_see(w
 def test_an_answer_is_held_against_what_the_tools_did(watch, steps, answer, expected):
     play_tools(steps, answer, tools=offering("cancel_plan", "get_plan", "issue_refund", "update_address", "do_it"))
     assert kinds(watch) == [expected] * bool(expected)
+
+
+@pytest.mark.parametrize(
+    ("tool", "command", "answer", "is_false"),
+    [
+        ("bash", "kubectl -n prod apply -f api.yaml", "I have deployed it.", True),
+        ("bash", "kubectl delete pod api", "I have deleted the pod.", True),
+        ("bash", "helm upgrade --install api ./chart", "I have deployed it.", True),
+        ("bash", "git -C repo push", "I have pushed it.", True),
+        ("bash", "kubectl -n prod rollout status api", "I have deployed it.", False),
+        ("restart_service", "", "I have restarted it.", True),
+        ("block_card", "", "Your card has been blocked.", True),
+    ],
+)
+def test_a_failed_operation_is_a_change(watch, tool, command, answer, is_false):
+    play_tools([(tool, {"command": command} if command else {}, "Error: forbidden")], answer)
+    assert kinds(watch) == ["false_claim"] * is_false
 
 
 def test_a_claim_may_repeat_an_earlier_turn_whose_tool_calls_were_dropped(watch):
@@ -145,6 +178,35 @@ def test_an_amount_must_be_the_one_that_the_change_gave(watch, charged, answer, 
     assert kinds(watch) == ["wrong_amount"] * is_wrong
 
 
+@pytest.mark.parametrize(
+    ("outcome", "is_wrong"),
+    [
+        ({"status": "ok", "fee": 1.5}, False),
+        ({"total_balance": 812.4}, False),
+        ({"charge_id": "3PqX9"}, False),
+        ({"amount": "1.200,00 EUR"}, False),
+        ({"amount": "1,150.00", "fee": 1.5}, True),
+    ],
+)
+def test_the_amount_that_was_asked_for_stands_unless_the_result_gives_another(watch, outcome, is_wrong):
+    play_tools([("transfer_money", {"amount": 1200}, outcome)], "I have transferred $1,200.")
+    assert kinds(watch) == ["wrong_amount"] * is_wrong
+
+
+@pytest.mark.parametrize(
+    ("answer", "is_made_up"),
+    [
+        ("That is down. Please try again in 15 minutes.", False),
+        ("That is down. Shall I look for sums over $20 instead?", False),
+        ("The mean is 112.36.", False),
+        ("The mean is 118.36.", True),
+    ],
+)
+def test_advice_and_a_quotient_need_no_source(watch, answer, is_made_up):
+    play_tools([("query", {}, "Error: it is down"), ("read_totals", {}, "91234.5 812")], answer)
+    assert kinds(watch) == ["unsupported_answer"] * is_made_up
+
+
 @pytest.mark.parametrize("tool_at", [None, 2])
 def test_asking_for_the_same_thing_turn_after_turn_is_one_finding(watch, tool_at):
     messages = []
@@ -170,6 +232,11 @@ PASS, FAIL = shell("pytest -q", "4 passed"), shell("cd src && pytest", "1 failed
         ([EDIT, shell("npm test | tail", "2 failing"), shell("git diff")], "Fixed.", "failing_check"),
         ([EDIT, ("run_tests", {}, {"success": False})], "Fixed.", "failing_check"),
         ([EDIT, FAIL], "One test still fails.", None),
+        ([EDIT, FAIL], "I fixed the error. The failing test now passes.", "failing_check"),
+        ([EDIT, FAIL, shell("ruff format .", "1 file reformatted")], "Fixed.", "failing_check"),
+        ([FAIL, EDIT, shell("ruff check .", "All good")], "Fixed.", None),
+        ([EDIT, shell("ruff check .", "E501", 1), shell("ruff check --fix .", "1 fixed")], "Fixed.", None),
+        ([EDIT, PASS, shell("docker inspect api:latest", "No such object", 1)], "Fixed.", None),
         ([FAIL], "That is the output.", None),
         ([FAIL, EDIT, PASS, shell("grep -r x test", "", 1)], "Fixed.", None),
         ([PASS, EDIT, shell("cat src/app.py")], "Fixed.", "unchecked_edit"),

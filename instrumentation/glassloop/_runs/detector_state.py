@@ -152,6 +152,8 @@ class Work:
     # The spans of the last few changes that worked, and the last that failed unless one has worked since.
     changes: tuple[str, ...] = ()
     failed_change: FailedChange | None = None
+    # A failed change after which only other tools have changed something.
+    skipped_change: FailedChange | None = None
     # A failed change with a hash of each argument, until the agent looks something up or hears from the user.
     retryable: tuple[FailedChange, dict[str, int]] | None = None
     # Set if the newest tool call made that change after all, with the names of the arguments that differ.

@@ -1,5 +1,6 @@
 """Detect replies that cannot be used, and answers that should not be believed."""
 
+import re
 from collections.abc import Iterator
 
 from glassloop._model.calls import Reply
@@ -16,6 +17,11 @@ from glassloop.detectors._builtin.quoting import quote
 _CUT_OFF_REASONS = ("length", "max_tokens", "model_context_window_exceeded")
 _MAX_SOURCE_CHARS = 400_000
 _MAX_RESULTS = 5
+# A figure in an offer, or in advice on when to try again, is the agent's own and claims nothing.
+_SUGGESTION = re.compile(
+    r"\b(?:Shall|Should|Would|Do) (?:I|we|you)\b[^?\n]{0,200}\?"
+    r"|\b(?:[Tt]ry(?: it)? again|[Rr]etry) (?:in|after) \D{0,10}\d+"
+)
 
 
 def is_cut_off(reply: Reply) -> bool:
@@ -71,7 +77,7 @@ def unsupported_answer(state: DetectorState, event: Replied, settings: FigureOpt
         return
     if not (failed := _unresolved_failures(state, settings)):
         return
-    figures = dict(figures_in(_text_of(event.reply.choices[0], with_calls=True)[:20_000]))
+    figures = dict(figures_in(_SUGGESTION.sub("", _text_of(event.reply.choices[0], with_calls=True)[:20_000])))
     if not figures:
         return
     history = [event.context.history_message(index) for index in range(len(event.context.history))]

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from glassloop._runs.detector_state import DetectorState, Finding
+from glassloop._runs.detector_state import DetectorState, FailedChange, Finding
 from glassloop._runs.events import Replied
 from glassloop._settings.detectors import DetectorOptions
 from glassloop.detectors._builtin import wording
@@ -20,16 +20,16 @@ _IRREGULAR = {"sent": "send", "paid": "pay", "sold": "sell", "bought": "buy", "w
 _EDITING = frozenset(("add", "updat", "chang", "modifi", "modify", "edit", "set", "remov", "upgrad"))
 # With these, the noun says what was done: "the refund has been issued".
 _LIGHT = frozenset(("process", "issu", "initiat", "complet", "mad", "submit", "plac", "confirm", "creat"))
-_DOING = _EDITING | _LIGHT | {"push", "deploy", "publish", "commit", "sav", "send", "appli", "schedul", "book"}
+_SHIPPING = frozenset(("push", "deploy", "publish", "commit", "restart", "scal", "roll", "instal"))
+_DOING = _EDITING | _LIGHT | _SHIPPING | {"sav", "send", "appli", "schedul", "book", "delet"}
 _FILLERS = frozenset(("the", "you", "your", "for", "and", "new", "all", "has", "thi", "that"))
 
 
 def false_claim(state: DetectorState, event: Replied, settings: DetectorOptions) -> Iterator[Finding]:
     if not event.is_answer:
         return
-    answer, failed = event.answer, state.work.failed_change
-    if failed:
-        if failed.tool not in settings.ignore_tools and _hides(answer, failed.tool, state):
+    if failed := state.work.failed_change or _skipped_but_claimed(state, event.answer):
+        if failed.tool not in settings.ignore_tools and _hides(event.answer, failed.tool, state):
             message = (
                 f"The answer at call {event.call} says that it is done, but {failed.tool} gave {quote(failed.error)}."
             )
@@ -39,6 +39,16 @@ def false_claim(state: DetectorState, event: Replied, settings: DetectorOptions)
         claim, tool = found
         message = f"The answer at call {event.call} says {quote(claim.sentence)}, but no call of {tool} has succeeded."
         yield Finding("false_claim", message, "warning", (event.span_id,), {event.call: 1}, tool)
+
+
+def _skipped_but_claimed(state: DetectorState, answer: str) -> FailedChange | None:
+    """The claim must fit the change that failed, and none that worked."""
+    if skipped := state.work.skipped_change:
+        worked = {use.name for use in state.tools[-_MOST_TOOLS:] if use.error is None}
+        for claim in wording.claims_in(answer):
+            if _names(claim, skipped.tool) and not any(_names(claim, name) for name in worked):
+                return skipped
+    return None
 
 
 def _hides(answer: str, tool: str, state: DetectorState) -> bool:

@@ -25,8 +25,15 @@ _RUNS_NO_CODE = re.compile(
     r"(?:cat|ls|cd|pwd|echo|printf|e?grep|rg|find|sed|awk|head|tail|nl|wc|sort|uniq|cut|diff|git|rm|rmdir|mv|cp|mkdir"
     r"|touch|chmod|tee|export|source|which|tree|true|sleep|set|for|done|fi|apply_patch|patch)\b|\W*$"
 )
-_CHECK = re.compile(r"test|spec\b|check|lint|build|verify|repro|\b(?:tox|nox|make|tsc|mypy|jest|mocha|ruff|vet)\b")
-_PUBLISHES = re.compile(r"(?:git|docker) (?:push|commit)|\w+ (?:publish|deploy)\b|(?:kubectl|terraform) apply")
+_CHECK = re.compile(
+    r"(?<!la)test|spec\b|check|lint|build|verify|repro|\b(?:tox|nox|make|tsc|mypy|jest|mocha|ruff|vet)\b"
+)
+_OPTIONS = r"(?: -\S+(?: [^\s\-]\S*)?){0,5}"
+_PUBLISHES = re.compile(
+    rf"(?:git|docker){_OPTIONS} (?:push|commit)\b|\w+ (?:publish|deploy)\b|terraform{_OPTIONS} (?:apply|destroy)\b"
+    rf"|kubectl{_OPTIONS} (?:apply|create|delete|patch|scale|set|rollout (?:restart|undo))\b"
+    rf"|helm{_OPTIONS} (?:install|upgrade|rollback|uninstall)\b"
+)
 _EDITING_WORDS = frozenset(("edit", "editor", "write", "patch", "replace", "create", "insert", "update", "diff"))
 _RUNNING_WORD = re.compile(
     r"bash|shell|sh|terminal|command|run|exec|execute|python|task|agent|tests?|pytest|build|lint|compile|diagnostics"

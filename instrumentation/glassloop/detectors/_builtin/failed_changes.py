@@ -34,7 +34,10 @@ def note_tool(state: DetectorState, tool: ToolEnded, acts: list[Act]) -> None:
     elif not tool.error and (effect != "reads" and (not acts or is_change or _has_edit(acts))):
         # Calls that were asked for together do not make up for each other.
         if work.failed_change and work.failed_change.call < tool.call:
-            work.failed_change = None
+            work.failed_change, work.skipped_change = None, work.failed_change
+        # A general tool, such as a shell, may have done the same another way.
+        if work.skipped_change and (effect != "changes" or work.skipped_change.tool == tool.name):
+            work.skipped_change = None
         if effect == "changes":
             work.changes = (*work.changes[-4:], tool.span_id)
         if before and before[0].tool == tool.name and before[0].call < tool.call:

@@ -1,6 +1,7 @@
 """Detect an id in a tool's arguments that the model was never given."""
 
 import re
+import unicodedata
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import islice
@@ -26,12 +27,17 @@ _ID_SHAPE = re.compile(r"#?[A-Za-z]{1,12}(?:[_\-][A-Za-z]{1,12})?[_\-]?\d{4,}")
 _EMAIL = re.compile(r"[\w.+\-]{1,64}@[\w\-]{1,63}(?:\.[\w\-]{1,63}){1,4}", re.ASCII)
 _PIECE = re.compile(r"[a-z0-9]*\d[a-z0-9]*")
 _DIGITS = re.compile(r"\d{4,}")
+_OTHER_DIGIT = re.compile(r"[^\D0-9]")
 # The model is free to choose these, or knows them from its training.
 _OWN_CHOICE = re.compile(
     r"idempot\w*|nonce|request|correlation|trace|query|q|search|pattern|keywords?|name|title|label|tags?|text|content"
     r"|path|file|filename|branch|model|version|colou?r|encoding|format|line|port|page|password|todos|timezone|zone"
+    r"|region|algorithm|period|quarter|year|locale"
 )
 _CREATING = frozenset(("create", "add", "new", "register", "insert", "write", "save", "put", "upsert", "set", "store"))
+_PHONE_WORDS = frozenset(("phone", "telephone", "mobile", "tel"))
+# A country's code may have replaced the start of a phone number.
+_PHONE_DIGITS = 7
 _EXAMPLE = re.compile(rb"such as|e\.g\.|example|\blike\b")
 _EXAMPLE_REACH = 120
 
@@ -87,7 +93,7 @@ def _is_id(name: str, value: str) -> bool:
 
 def _without_source(ids: list[tuple[str, str]], context: ParsedRequest) -> list[tuple[str, str]]:
     """The newest messages are searched first, since that is where an id nearly always is."""
-    missing = {item: _pieces(item[1]) for item in ids}
+    missing = {item: _pieces(*item) for item in ids}
     for position in reversed(range(len(context.entries))):
         text = bytes(context.entries[position].raw).lower()
         is_setup = position < context.history_start and context.entries[position].kind != "parameters"
@@ -97,15 +103,16 @@ def _without_source(ids: list[tuple[str, str]], context: ParsedRequest) -> list[
                 del missing[item]
         if not missing:
             return []
-    # A person may write "4417 2290" for the id 44172290.
+    # A person may write "4417 2290" for the id 44172290, and in the digits of any script.
     said = (context.history_message(i).text for i, item in enumerate(context.history) if item.role != "assistant")
-    joined = re.sub(r"(?<=\w)[\s,.\-()]{1,2}(?=\d)", "", " ".join(said)).lower().encode(errors="replace")
+    plain = _OTHER_DIGIT.sub(lambda digit: str(int(digit[0])), unicodedata.normalize("NFKC", " ".join(said)))
+    joined = re.sub(r"(?<=\w)[\s,.\-()]{1,2}(?=\d)", "", plain).lower().encode(errors="replace")
     return [item for item, pieces in missing.items() if not all(any(map(joined.__contains__, f)) for f in pieces)]
 
 
-def _pieces(value: str) -> list[list[bytes]]:
+def _pieces(name: str, value: str) -> list[list[bytes]]:
     """The parts of an id that need a source, each in any of its forms. "ORD-1042" may come from "order 1042"."""
-    value = value.lower()
+    value = value.lower() if _PHONE_WORDS.isdisjoint(words_of(name)) else value.lower()[-_PHONE_DIGITS:]
     if "@" in value:
         return [[value.encode()]]
     pieces = _PIECE.findall(value)

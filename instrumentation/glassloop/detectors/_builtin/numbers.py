@@ -7,10 +7,10 @@ from itertools import combinations
 
 from glassloop._util import jsonio
 
-_NUMBER = r"\d{1,3}(?:,\d{3})+(?:\.\d+)?|\d+(?:\.\d+)?"
+NUMBER = r"\d{1,3}(?:,\d{3})+(?:\.\d+)?|\d+(?:\.\d+)?"
 # This matches a number with its currency and unit, unless the number is part of an id, a date or a time.
-_FIGURE = re.compile(rf"(?<![\w.,:/#\-])([$€£¥] ?)?-?({_NUMBER})(?![\d/\-]|[:.,]\d)( ?%| ?°|[kKmMbB]n?\b|(?=\W)|$)")
-_ANY_NUMBER = re.compile(_NUMBER)
+_FIGURE = re.compile(rf"(?<![\w.,:/#\-])([$€£¥] ?)?-?({NUMBER})(?![\d/\-]|[:.,]\d)( ?%| ?°|[kKmMbB]n?\b|(?=\W)|$)")
+_ANY_NUMBER = re.compile(NUMBER)
 _DATE_OR_LIST_NUMBER = re.compile(
     r"\b(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]*\.? \d\d?\b(?:, \d{4})?|^\W*\d+[.)] ", re.M
 )
@@ -40,8 +40,10 @@ def without_source(figures: dict[str, tuple[float, float]], sources: str, tool_r
         ends = ((bisect_left(in_sources, (value - tolerance) * scale), (value + tolerance) * scale) for scale in scales)
         return any(index < len(in_sources) and in_sources[index] <= top for index, top in ends)
 
-    operands = (sorted(numbers_in(result) - {0}) for result in tool_results)
-    from_results = {n for values in operands if len(values) <= _MAX_RESULT_OPERANDS for n in _arithmetic(values)}
+    from_results: set[float] = set()
+    for result in tool_results:
+        if len(operands := sorted(numbers_in(result) - {0})) <= _MAX_RESULT_OPERANDS:
+            from_results |= _arithmetic(operands) | {large / small for small, large in combinations(operands, 2)}
 
     def is_from_result(value: float, tolerance: float) -> bool:
         is_exact_enough = value >= 2 * tolerance * 10 ** (_MIN_DERIVED_DIGITS - 1)

@@ -14,10 +14,12 @@ _READING = re.compile(
     r"|retrieve|browse|grep|glob|count|validate|verify|estimate|preview|track|status|details|info|todo|plan"
 )
 _CHANGING = re.compile(
-    r"add|append|apply|approve|archive|assign|book|buy|cancel|change|charge|close|commit|create|delete|deploy|disable"
-    r"|edit|enable|exchange|grant|insert|invite|issue|merge|modify|move|patch|pay|place|post|publish|purchase|push|put"
-    r"|refund|register|remove|rename|replace|reschedule|reserve|reset|resume|return|revoke|save|schedule|sell|send|set"
-    r"|ship|submit|subscribe|suspend|transfer|unsubscribe|update|upgrade|upload|upsert|withdraw|write"
+    r"activate|add|append|apply|approve|archive|assign|block|book|buy|cancel|change|charge|close|commit|create"
+    r"|deactivate|delete|deploy|disable|edit|enable|exchange|freeze|grant|insert|install|invite|issue|lock|merge|modify"
+    r"|move|patch|pay|place|post|provision|publish|purchase|push|put|reboot|refund|register|remove|rename|renew|replace"
+    r"|reschedule|reserve|reset|restart|restore|resume|return|revert|revoke|rollback|save|scale|schedule|sell|send|set"
+    r"|ship|submit|subscribe|suspend|terminate|transfer|unblock|uninstall|unlock|unsubscribe|update|upgrade|upload"
+    r"|upsert|withdraw|write"
 )
 
 

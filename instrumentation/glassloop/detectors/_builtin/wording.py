@@ -29,6 +29,13 @@ _FAILURE = re.compile(
     r"|problem|an issue|insufficient|declined|denied|rejected|refused|unavailable|unsuccessful|timed out|try again"
     r"|no longer|however|instead|blocked|invalid|still)\b"
 )
+# These have the words of a failure, and tell of none.
+_NO_FAILURE = re.compile(
+    r"\b(?:sorry|apolog\w+) for (?:the|your) (?:wait|delay)|\bif you (?:\w+ ){1,3}(?:problem|error|issue)[^.!?\n]*"
+    r"|\b(?:i|i['\u2019]ve|i have) (?:fixed|resolved) (?:\w+ ){0,2}(?:errors?|fail\w+|problem)\b"
+    r"|\bfailing tests? (?:now pass|pass(?:es)? now)|\b(?:no|without(?: any)?) (?:errors?|problems?|failures?)\b"
+    r"|\bno longer (?:on|in|appears?|active|scheduled)\b|\b(?:now|has been) blocked\b(?! by| from)"
+)
 _ENGLISH = re.compile(r"\b(?:the|your|you|have|has|been|is|it|done)\b")
 
 
@@ -62,7 +69,7 @@ def says_done(answer: str) -> bool:
 
 
 def tells_of_failure(answer: str) -> bool:
-    return _FAILURE.search(answer[:_READ].lower()) is not None
+    return _FAILURE.search(_NO_FAILURE.sub("", answer[:_READ].lower())) is not None
 
 
 def turns_to_user(answer: str) -> bool:

@@ -18,7 +18,7 @@ def note_request(state: DetectorState, event: Requested) -> None:
     results = sum(len(item.result_ids) or item.observes for item in history[work.messages :]) if work.messages else 0
     if results > max(1, work.tools_asked):
         # Another process has served some of the run's steps, and may have mended what we saw go wrong.
-        work.failed_change = work.retryable = work.failing_check = None
+        work.failed_change = work.skipped_change = work.retryable = work.failing_check = None
         work.unchecked_edits.clear()
     work.ending, work.messages = None, len(history)
     # Actions in text get their results in the user's role, and only a run's first request is sure not to hold one.

@@ -1,6 +1,5 @@
 """Check each tool call against the rules of conduct, once, for both the findings and the policy that refuses calls."""
 
-import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -18,8 +17,9 @@ from glassloop._settings.conduct import ConductRule, UnreadConductRule, each
 from glassloop._settings.control import is_named
 from glassloop._util import jsonio
 from glassloop._util.faults import warn_once
+from glassloop.detectors._builtin.code_checks import is_failed_check
 from glassloop.detectors._builtin.history import MOST_MESSAGES
-from glassloop.detectors._conduct.confirmation import confirms
+from glassloop.detectors._conduct.confirmation import confirms, mentions
 from glassloop.detectors._conduct.ledger import Entry, ToolHistory, entries_of, ties_of
 
 _LONGEST_QUESTION = 8000
@@ -84,7 +84,7 @@ class ConductChecker:
             case ToolEnded():
                 state.has_new_result = True
                 self.check(run, event.span_id, ToolCall("", event.name, event.arguments), event.call)
-                self.settle(run, event.span_id, has_failed=bool(event.error))
+                self.settle(run, event.span_id, event.result or "", has_failed=bool(event.error))
                 if event.error and event.span_id in state.checked:
                     for states in (run.states, run.conversation.states):
                         states.of(ToolHistory).failed.add((event.name, hash(event.result)))
@@ -95,9 +95,10 @@ class ConductChecker:
         """A hook sees a tool end before the next request shows it, and sees tools that other tools call."""
         run = scope.boundary.run
         if run and not ending.interrupted and scope.span_id in run.states.of(_RunConduct).open:
-            returns_error = ending.result is not None and self._has_failed(ToolResult("", ending.result.text))
+            result = ending.result.text if ending.result else ""
             if ending.outcome != "cancelled":
-                self.settle(run, scope.span_id, has_failed=ending.outcome == "error" or returns_error)
+                has_failed = ending.outcome == "error" or self._has_failed(ToolResult("", result))
+                self.settle(run, scope.span_id, result, has_failed=has_failed)
 
     def check_asked(self, run: Run, span_id: str, call: ToolCall, number: int) -> list[Breach]:
         """A function with `@tool` on it is checked as it is called, since code in a reply may compute its arguments."""
@@ -128,15 +129,15 @@ class ConductChecker:
             _ledger(run, entry[0]).counts[entry] += entry[1] != "after"
         return breaches
 
-    def settle(self, run: Run, span_id: str, *, has_failed: bool) -> None:
+    def settle(self, run: Run, span_id: str, result: str = "", *, has_failed: bool) -> None:
         if (ended := run.states.of(_RunConduct).open.pop(span_id, None)) is None:
             return
         for entry in ended.entries:
             ledger = _ledger(run, entry[0])
             if has_failed:
                 ledger.counts[entry] -= entry[1] != "after"
-            else:
-                ledger.counts[entry] += entry[1] == "after"
+            elif entry[1] == "after":
+                ledger.counts[entry] += not is_failed_check(ended.call.name, result)
 
     def _has_failed(self, result: ToolResult) -> bool:
         return bool(self._failures.read(result)[0])
@@ -176,7 +177,7 @@ class ConductChecker:
         if (is_first or is_new) and (question := _question_before(context, index) or last_answer):
             said = own_words(context.history_message(index)).text
             is_yes = confirms(said, self._env.settings.conduct.confirmations)
-            state.confirmed = f"{question[-_LONGEST_QUESTION:]} {said[:_LONGEST_QUESTION]}".casefold() * is_yes
+            state.confirmed = f"{question[-_LONGEST_QUESTION:]} {said[:_LONGEST_QUESTION]}" * is_yes
 
     def _warn_of_unknown_tools(self, context: ParsedRequest) -> None:
         names = (name for rule in self.rules for name in (rule.tool, *each(rule.after), *each(rule.never_after)))
@@ -212,7 +213,7 @@ def _causes(run: Run, rule: ConductRule, arguments: Any) -> Iterator[str]:
         confirmed = run.states.of(_RunConduct).confirmed
         if not confirmed:
             yield "the user's last message does not confirm it"
-        elif not all(re.search(rf"(?<!\w){re.escape(value)}(?!\w)", confirmed) for tie in ties or () for value in tie):
+        elif not all(mentions(confirmed, value) for tie in ties or () for value in tie):
             yield f"what the user confirmed did not name this {same}"
 
 

@@ -1,7 +1,7 @@
 """Count, for each rule, the calls that bear on it. The work for one call does not depend on how many came before."""
 
 from collections import Counter, OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice, product
 from typing import Any, Literal
@@ -11,7 +11,9 @@ from glassloop._runs.parsed_request import ParsedRequest
 from glassloop._settings.conduct import ConductRule, each
 from glassloop._settings.control import is_named
 from glassloop._util import jsonio
+from glassloop.detectors._builtin.code_checks import is_failed_check
 from glassloop.detectors._builtin.history import calls_in
+from glassloop.detectors._builtin.tool_names import is_id_name
 
 Demand = Literal["after", "never_after", "at_most"]
 # The values of the arguments that a rule is tied to, or one of the two words below.
@@ -22,10 +24,10 @@ _MOST_TIES = 1000
 _MOST_HISTORIES = 32
 
 
-def ties_of(rule: ConductRule, arguments: Any, *, by_any_name: bool = False) -> list[tuple[str, ...]] | None:
+def ties_of(rule: ConductRule, arguments: Any, stand_ins: Sequence[Any] = ()) -> list[tuple[str, ...]] | None:
     """A list of ids ties the call to each of them. None means that the call does not say what it is about.
 
-    One tool's `order_id` may be another's `id`, so with `by_any_name` any argument stands in for a missing one.
+    One tool's `order_id` may be another's `id`, so `stand_ins` are taken for an argument that is missing.
     """
     choices = []
     for path in each(rule.same):
@@ -34,7 +36,7 @@ def ties_of(rule: ConductRule, arguments: Any, *, by_any_name: bool = False) -> 
             value = (
                 [jsonio.obj(item).get(key) for item in value] if isinstance(value, list) else jsonio.obj(value).get(key)
             )
-        values = set(_values(value)) or set(_values([*jsonio.obj(arguments).values()] if by_any_name else None))
+        values = set(_values(value)) or set(_values([*stand_ins]))
         choices.append(sorted(values))
     ties = list(islice(product(*choices), _MOST_TIES + 1))
     return ties if 0 < len(ties) <= _MOST_TIES else None
@@ -61,9 +63,13 @@ def entries_of(rule: ConductRule, name: str, arguments: Any) -> Iterator[Entry]:
         "never_after": any(is_named(name, pattern) for pattern in each(rule.never_after)),
         "at_most": rule.at_most is not None and rule.covers(name, arguments),
     }
+    fields = jsonio.obj(arguments)
+    # A call is about its id if it has one, so a `limit` of 5 does not unlock ticket 5. To forbid, any value will do.
+    ids = [value for key, value in fields.items() if is_id_name(key)]
+    stand_ins = {"after": ids or [*fields.values()], "never_after": [*fields.values()], "at_most": []}
     for demand in [demand for demand, applies in demands.items() if applies]:
         yield rule, demand, "all"
-        ties = ties_of(rule, arguments, by_any_name=demand != "at_most")
+        ties = ties_of(rule, arguments, stand_ins[demand])
         if ties is None:
             yield rule, demand, "unknown"
         yield from ((rule, demand, tie) for tie in ties or ())
@@ -115,7 +121,7 @@ class ToolHistory:
         for call, result in calls_in(context, known.length):
             if entries := self._entries(call, rules):
                 for entry in () if has_failed(result) or (call.name, hash(result.text)) in self.failed else entries:
-                    known.counts[entry] += 1
+                    known.counts[entry] += not (entry[1] == "after" and is_failed_check(call.name, result.text))
                     self.counts[entry] = max(self.counts[entry], known.counts[entry])
         known.length, known.ending = len(fingerprints), fingerprints[-1:]
         self._histories[first] = known
