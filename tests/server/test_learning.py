@@ -92,7 +92,8 @@ def test_outcomes_shuffled_by_task_seldom_give_a_pattern(attempts):
         ),
         ({"actions": [act("pay"), act("check")]}, Trait("order", "check", "pay")),
         ({"actions": [act("check"), act("pay"), act("pay")]}, Trait("repeat", "pay", "2")),
-        ({"actions": [act("pay")]}, Trait("no_tool", "check")),
+        ({"actions": [act("pay")]}, Trait("skipped", "pay", "check")),
+        ({"actions": [act("check")]}, Trait("no_tool", "pay")),
         (
             {"actions": [act("check"), act("pay"), act("sh", "", '{"command": "cd a && rm -r b"}')]},
             Trait("tool", "sh: rm"),
@@ -121,6 +122,16 @@ def test_an_order_that_no_success_has_stands_out_among_many_orders_in_few_conver
         made.append(known(number, number < 57, words(number, 12), list(map(act, others + own))))
     labelled = LabelledConversations("shop", *zip(*made, strict=True))
     assert [found.trait for found in labelled.associations] == [Trait("order", "check", "pay")]
+
+
+def test_a_reason_may_be_a_tool_that_was_left_out_and_is_never_one_that_tells_nothing():
+    made = []
+    for number in range(120):
+        tools = ["list"] * (number % 3 == 0) + ["snapshot"] * (number % 4 > 0) + ["delete"]
+        made.append(known(number, number % 4 == 0 or number == 3, words(number, 12), list(map(act, tools))))
+    reasons = Ranking(*zip(*made, strict=True)).entry(0).reasons
+    assert "It never calls snapshot: 30 of the 30 labelled ones like that failed." in reasons
+    assert not any(reason.startswith("It calls list") for reason in reasons)
 
 
 @pytest.mark.parametrize("outcomes", [[True], [True, False], [True] * 12 + [False] * 12])

@@ -108,6 +108,21 @@ def test_a_conversations_newest_outcome_stands_and_counts_once(server):
     assert server.send("conversations/nothing/scores", name="stars", value=4).status_code == 404
 
 
+def test_a_corrected_outcome_is_no_longer_a_failure(server):
+    service, (run,) = store_runs(server, 1)
+    give(server, run, "outcome", "failure", user="ann")
+    assert [item["reasons"] for item in server.get("failures", service=service)] == [["outcome failure"]]
+    give(server, run, "outcome", "success", user="bob")
+    assert server.get("failures", service=service) == []
+
+
+def test_numbers_beside_a_newer_label_are_no_boolean(server):
+    service, (run,) = store_runs(server, 1)
+    for author, value in {"ann": 2, "bob": 4, "cy": "five"}.items():
+        give(server, run, "stars", value, user=author)
+    assert [summary(server, service)["stars"][key] for key in ("kind", "mean")] == ["number", 3]
+
+
 def test_one_persons_thumb_does_not_erase_anothers(server, monkeypatch):
     _, (run,) = store_runs(server, 1)
     for login, rating in (("ann", "up"), ("bob", "up"), ("bob", "down")):

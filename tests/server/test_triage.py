@@ -14,7 +14,7 @@ from tests.support.loopback import Loopback, eventually
 from tests.support.model import Refusal, ScriptedModel
 from tests.support.processes import Machine, Server
 from tests.support.transcripts import transcript
-from tests.support.watch import Watch, play_tools
+from tests.support.watch import Watch, play_tools, watching
 from tests.support.wire import Turn
 
 LOOP = [("check_stock", {}, "the same")] * 3
@@ -156,6 +156,14 @@ def test_why_names_the_step_of_a_pattern_and_a_similar_success(server, orders):
     assert "12 of 20 failed" in first["evidence"][0]
     assert found["similar_success"]["run_id"] in [orders[f"s{n}"] for n in range(30)]
     assert "this is a guess" in server.get(f"runs/{orders['f15']}/why")["summary"]
+
+
+def test_why_knows_the_tools_that_the_agent_has_declared_to_change_things(server):
+    watch = watching('[detectors]\nchanging_tools = ["ueberweisen"]', service="bank")
+    play_tools([("ueberweisen", {"an": "Ana"}, "ok"), ("get_balance", {}, "7")], "Erledigt.")
+    server.store(watch.at_exit())
+    (run,) = server.get("runs", service="bank")
+    assert server.get(f"runs/{run['id']}/why")["suspects"][0]["step"] == 1
 
 
 def test_why_names_the_step_that_differs_from_a_success_at_the_same_task(server):

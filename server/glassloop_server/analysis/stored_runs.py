@@ -53,7 +53,10 @@ def _is_whole(turn: CrossProcessRun, spans: list[Span], content: Content) -> boo
 
 
 def _detector_settings(spans: list[Span]) -> DetectorSettings:
-    written = next((span.attributes.get(names.RUN_DETECTORS) for span in spans if span.type == "run"), None)
+    return read_tuning(next((span.attributes.get(names.RUN_DETECTORS) for span in spans if span.type == "run"), None))
+
+
+def read_tuning(written: str | None) -> DetectorSettings:
     try:
         # Custom detectors are dropped, because telemetry must never name code for the server to run.
         return msgspec.structs.replace(msgspec.json.decode(written or "{}", type=DetectorSettings), custom=())

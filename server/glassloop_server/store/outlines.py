@@ -171,3 +171,11 @@ def has_labels(reader: Reader, wanted: RunFilter) -> bool:
     where, parameters = run_conditions(wanted)
     sql = f"SELECT 1 FROM runs WHERE {where} AND id IN (SELECT run_id FROM evaluations WHERE {_IS_LABEL}) LIMIT 1"
     return bool(reader.rows(dict, sql, **parameters))
+
+
+def detector_tuning(reader: Reader, run_id: str) -> str:
+    """Returns the detector settings that the run's agent had changed, as JSON, or ""."""
+    sql = (
+        f"SELECT attributes['{names.RUN_DETECTORS}'] AS tuning FROM spans WHERE run_id = {{id:String}} AND type = 'run'"
+    )
+    return next((str(row["tuning"]) for row in reader.rows(dict, sql, id=run_id)), "")

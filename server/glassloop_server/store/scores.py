@@ -97,7 +97,11 @@ def score_summaries(reader: Reader, wanted: RunFilter) -> list[ScoreSummary]:
     sql = f"""
     SELECT source, name, scope, count() AS runs, sum(weight) AS stands_for,
         if(count(value) = 0, NULL, avgWeighted(value, weight)) AS mean,
-        multiIf(countIf(given.kind = 'number') > 0, 'number', count(value) > 0, 'boolean', 'label') AS kind,
+        multiIf(
+            count(value) = 0, 'label',
+            countIf(given.kind = 'number' OR value NOT BETWEEN 0 AND 1) = 0 AND countIf(given.kind = 'boolean') > 0,
+            'boolean', 'number'
+        ) AS kind,
         mapFromArrays(
             arrayMap(pair -> pair.1, approx_top_kIf(8, 1000)(toString(label), label != '') AS common),
             arrayMap(pair -> pair.2, common)

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import stats
 
+from glassloop.detectors._builtin.tool_names import effect_of
 from glassloop_server.analysis.triage.matrices import Vector
 from glassloop_server.analysis.triage.profiles import ConversationProfile
 from glassloop_server.analysis.triage.traits import Trait
@@ -50,15 +51,24 @@ class TraitTable:
 
     def __init__(self, profiles: Sequence[ConversationProfile], tasks: Vector) -> None:
         self.tasks = tasks
-        columns: dict[bytes, tuple[Trait, Vector]] = {}
-        # Of traits that the very same conversations have, the plainest stands for all.
-        for trait, has in sorted(_candidates(profiles).items(), key=lambda item: _plainness(item[0])):
-            if _LEAST_CONVERSATIONS <= has.sum() <= len(has) - _LEAST_CONVERSATIONS:
-                columns.setdefault(np.packbits(has).tobytes(), (trait, has))
-        self.traits = [trait for trait, _ in columns.values()]
-        self.has = np.array([has for _, has in columns.values()], dtype=bool).reshape(len(columns), len(profiles))
+        alike: defaultdict[bytes, list[Trait]] = defaultdict(list)
+        candidates = _candidates(profiles)
+        for trait in sorted(candidates, key=_plainness):
+            if _LEAST_CONVERSATIONS <= candidates[trait].sum() <= len(profiles) - _LEAST_CONVERSATIONS:
+                alike[np.packbits(candidates[trait]).tobytes()].append(trait)
+        self.traits = list(map(_stands_for, alike.values()))
+        self.has = np.array([candidates[one] for one in self.traits], dtype=bool).reshape(len(alike), len(profiles))
         self.clustering = np.array([_clustering(has, tasks) for has in self.has])
-        self.families = np.array([_FAMILY_OF[trait.kind] for trait in self.traits])
+        self.families = np.array([_FAMILY_OF[plainest.kind] for plainest, *_ in alike.values()])
+
+
+def _stands_for(alike: list[Trait]) -> Trait:
+    """Of traits that the very same conversations have, the plainest stands for all.
+
+    A missing tool is better named by the change that went without it, since that gives a step and a rule.
+    """
+    skips = (trait for trait in alike if trait.kind == "skipped" and Trait("no_tool", trait.detail) == alike[0])
+    return next((trait for trait in skips if effect_of(trait.subject, ()) == "changes"), alike[0])
 
 
 def _plainness(trait: Trait) -> tuple[int, bool, Trait]:

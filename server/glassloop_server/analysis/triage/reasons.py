@@ -9,6 +9,7 @@ from glassloop_server.analysis.triage.features import Features
 from glassloop_server.analysis.triage.matrices import Vector
 from glassloop_server.analysis.triage.model import RiskModel
 from glassloop_server.analysis.triage.profiles import Sizes
+from glassloop_server.analysis.triage.traits import Trait
 
 _MOST_REASONS, _MOST_FINDINGS, _QUOTED_WORDS = 4, 2, 3
 # A part of the score that is smaller than this is not worth a sentence.
@@ -17,6 +18,8 @@ _LEAST_PART = 0.04
 _UNUSUAL = 0.6
 _RARE_SHARE = 0.05
 _LEAST_LABELLED = 3
+# A trait is only named if it takes the failure rate this much of the way from the usual one to 100%.
+_LEAST_EXCESS = 0.1
 _SIZES = {
     "agent_text": "The agent wrote {} characters",
     "output_tokens": "The model put out {} tokens",
@@ -42,6 +45,10 @@ def _size_sentence(name: str, size: float, usual: float) -> str:
     return f"{sentence}, where {usual:,.0f} is usual."
 
 
+def _trait_sentence(trait: Trait, failed: float, labelled: float) -> str:
+    return f"It {trait.describe()}: {failed:,.0f} of the {labelled:,.0f} labelled ones like that failed."
+
+
 class Explainer:
     def __init__(self, features: Features, model: RiskModel) -> None:
         self._features, self._weights = features, model.weights
@@ -51,7 +58,17 @@ class Explainer:
         self._labelled = has_trait @ np.array([item.label is not None for item in features.conversations])
         self._failed = has_trait @ np.array([item.has_failed for item in features.conversations])
         failures = [item.has_failed for item in features.conversations if item.label]
-        self._failure_rate = sum(failures) / max(1, len(failures))
+        failed, self._failure_rate = sum(failures), sum(failures) / max(1, len(failures))
+        # What to say of a conversation that lacks a tool, by the tool's column.
+        self._absences: dict[int, str] = {}
+        for column, trait in enumerate(features.traits):
+            without = failed - self._failed[column], len(failures) - self._labelled[column]
+            if trait.kind == "tool" and self._is_telling(*without):
+                self._absences[column] = _trait_sentence(Trait("no_tool", trait.subject), *without)
+
+    def _is_telling(self, failed: float, labelled: float) -> bool:
+        least = self._failure_rate + _LEAST_EXCESS * (1 - self._failure_rate)
+        return labelled >= _LEAST_LABELLED and failed / labelled > least
 
     def reasons(self, row: int) -> list[str]:
         """Facts come first, and then the largest parts of the score."""
@@ -91,15 +108,15 @@ class Explainer:
         """Traits of one tool share their weight, so they are added up and the most telling one speaks for them."""
         columns, by_subject = self._features.columns["traits"], dict[str, list[int]]()
         for column in np.flatnonzero(values[columns]):
-            trait, labelled = self._features.traits[column], self._labelled[column]
-            is_telling = labelled >= _LEAST_LABELLED and self._failed[column] / labelled > self._failure_rate
-            if is_telling and trait.kind != "status":
+            trait = self._features.traits[column]
+            if trait.kind != "status" and self._is_telling(self._failed[column], self._labelled[column]):
                 by_subject.setdefault(trait.subject, []).append(int(column))
         found = []
         for own in by_subject.values():
             best = own[int(np.argmax(parts[columns][own]))]
-            counts = f"{self._failed[best]:,.0f} of the {self._labelled[best]:,.0f} labelled ones like that failed"
-            found.append((float(parts[columns][own].sum()), f"It {self._features.traits[best].describe()}: {counts}."))
+            text = _trait_sentence(self._features.traits[best], self._failed[best], self._labelled[best])
+            found.append((float(parts[columns][own].sum()), text))
+        found += [(float(parts[columns][at]), text) for at, text in self._absences.items() if not values[columns][at]]
         return sorted(found, reverse=True)[:2]
 
     def _words(self, values: Vector, parts: Vector) -> list[tuple[float, str]]:

@@ -9,6 +9,7 @@ from glassloop._model.messages import Message
 from glassloop._protocol.runs import RunFilter, RunSummary
 from glassloop._protocol.triage import ModelOpinion, RunDiagnosis, SimilarSuccess
 from glassloop._util.jsonio import Object
+from glassloop_server.analysis.stored_runs import read_tuning
 from glassloop_server.analysis.triage.conversations import KnownConversation, read_conversations
 from glassloop_server.analysis.triage.profiles import ConversationProfile, profile_of
 from glassloop_server.analysis.triage.service import Learner
@@ -22,7 +23,7 @@ from glassloop_server.llm import ask_model
 from glassloop_server.queries.alignment import align_runs, steps_of
 from glassloop_server.queries.content import Content, parts_of
 from glassloop_server.queries.outlines import Outline, read_outlines
-from glassloop_server.store.outlines import has_labels
+from glassloop_server.store.outlines import detector_tuning, has_labels
 from glassloop_server.store.reader import Reader
 
 if TYPE_CHECKING:
@@ -62,12 +63,13 @@ class Diagnoser:
         conversation = self._conversation(run)
         (outline,) = read_outlines(self._reader, [conversation.runs])
         comparison = self._compare(run, conversation, profile_of(conversation, outline), seconds)
-        clues = [*own_clues(conversation, outline, run.id), *(comparison.clues if comparison else ())]
+        changing_tools = read_tuning(detector_tuning(self._reader, run.id)).changing_tools
+        clues = [*own_clues(conversation, outline, run.id, changing_tools), *(comparison.clues if comparison else ())]
         if success := comparison.success if comparison else None:
             other = self._reader.runs(RunFilter(conversation=success.conversation_id, order="asc", limit=_MOST_RUNS))
             if other:
                 alignment = align_runs(self._reader, self._summaries(conversation), other)
-                clues += parting_clues(outline, alignment, is_same_task=success.is_same_task)
+                clues += parting_clues(outline, alignment, changing_tools, is_same_task=success.is_same_task)
         placed = [clue for clue in clues if clue.place != NO_STEP]
         model = self._settings.now.judge.model
         diagnosis = RunDiagnosis(

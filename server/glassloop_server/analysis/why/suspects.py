@@ -46,12 +46,14 @@ def rank_steps(outline: Outline, clues: Sequence[Clue]) -> list[SuspectStep]:
     ]
 
 
-def _changes(action: OutlineAction) -> bool:
+def _changes(action: OutlineAction, changing_tools: Sequence[str]) -> bool:
     acts = acts_of(action.tool, action.arguments)
-    return effect_of(action.tool, ()) == "changes" or any(act.kind in ("edit", "publish") for act in acts)
+    return effect_of(action.tool, changing_tools) == "changes" or any(act.kind in ("edit", "publish") for act in acts)
 
 
-def own_clues(conversation: KnownConversation, outline: Outline, run_id: str) -> Iterator[Clue]:
+def own_clues(
+    conversation: KnownConversation, outline: Outline, run_id: str, changing_tools: Sequence[str]
+) -> Iterator[Clue]:
     """A finding in the run that was asked about counts for more than one in another turn."""
     steps = outline.steps
     places = {(step.run_id, step.call): place for place, step in enumerate(steps)}
@@ -64,7 +66,12 @@ def own_clues(conversation: KnownConversation, outline: Outline, run_id: str) ->
         if run.status in FAILED_STATUSES and run.id in last_places:
             how = f"{run.status} ({run.error_type})" if run.error_type else run.status
             yield Clue(last_places[run.id], _ENDED_BADLY, f"The run ended here as {how}.")
-    changes = [(place, action) for place, step in enumerate(steps) for action in step.actions if _changes(action)]
+    changes = [
+        (place, action)
+        for place, step in enumerate(steps)
+        for action in step.actions
+        if _changes(action, changing_tools)
+    ]
     last_success = {action.tool: place for place, action in changes if not action.error}
     for place, action in changes:
         if action.error and last_success.get(action.tool, -1) < place:
@@ -76,7 +83,9 @@ def own_clues(conversation: KnownConversation, outline: Outline, run_id: str) ->
         yield Clue(len(steps) - 1, _LAST_STEP, "This is the last step.")
 
 
-def parting_clues(outline: Outline, alignment: RunAlignment, *, is_same_task: bool) -> Iterator[Clue]:
+def parting_clues(
+    outline: Outline, alignment: RunAlignment, changing_tools: Sequence[str], *, is_same_task: bool
+) -> Iterator[Clue]:
     """The alignment has this conversation on the left, and a successful one on the right.
 
     Two conversations look things up in different ways from the start, so the first change that differs is preferred.
@@ -89,7 +98,9 @@ def parting_clues(outline: Outline, alignment: RunAlignment, *, is_same_task: bo
         for pair in alignment.pairs
         if pair.left and pair.difference in counted and (pair.left.run_id, pair.left.call) in places
     ]
-    changing = [item for item in differing if any(map(_changes, outline.steps[item[0]].actions))]
+    changing = [
+        item for item in differing if any(_changes(action, changing_tools) for action in outline.steps[item[0]].actions)
+    ]
     for place, pair in (changing or differing)[:1]:
         how = {"arguments": " with other arguments", "result": " and gets another result"}.get(pair.difference, "")
         other = f"{pair.right.action}{how}" if pair.right else "has no such step"
