@@ -310,9 +310,13 @@ def test_a_connection_is_kept_alive_and_one_that_drops_is_tried_again_at_once():
 
 @pytest.mark.parametrize(
     ("protocol", "variable"),
-    [("http", "SSL_CERT_FILE"), *((protocol, "OTEL_EXPORTER_OTLP_CERTIFICATE") for protocol in ("http", "grpc"))],
+    [
+        *(("http", name) for name in ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")),
+        *((protocol, "OTEL_EXPORTER_OTLP_CERTIFICATE") for protocol in ("http", "grpc")),
+    ],
 )
 def test_tls_trusts_the_systems_store_or_the_named_certificate(monkeypatch, tmp_path, protocol, variable):
+    monkeypatch.delenv("REQUESTS_CA_BUNDLE", raising=False)
     key, certificate = new_certificate(tmp_path)
     over_grpc = GrpcSink(grpc.ssl_server_credentials([(key.read_bytes(), certificate.read_bytes())]))
     with Sink() as over_http:

@@ -1,6 +1,7 @@
 """Whose call it is."""
 
 import json
+from base64 import urlsafe_b64encode
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -64,6 +65,13 @@ def test_a_client_cannot_go_on_with_anothers_run(proxy, header):
 )
 def test_a_run_survives_a_renewed_login_or_a_move_to_another_machine(proxy, same, header, values):
     assert len(second_call(proxy, *(same | {header: value} for value in values)).runs) == 1
+
+
+@pytest.mark.parametrize(("second", "runs"), [("ann", 1), ("bob", 2)])
+def test_logins_are_told_apart_by_their_subject(proxy, second, runs):
+    claims = (json.dumps({"sub": name, "exp": time}).encode() for time, name in enumerate(("ann", second)))
+    tokens = (f"Bearer eyJ0.{urlsafe_b64encode(one).decode().rstrip('=')}.x" for one in claims)
+    assert len(second_call(proxy, *({"authorization": token} for token in tokens)).runs) == runs
 
 
 def test_clients_that_do_the_same_at_once_each_get_a_whole_run(proxy, model):

@@ -135,6 +135,16 @@ def test_codex_is_pointed_at_the_proxy_for_the_provider_that_it_would_use(launch
     assert not any("--config" in word for word in started.command[last:])
 
 
+@pytest.mark.parametrize(
+    ("method", "key", "upstream"),
+    [("chatgpt", "k", "https://chatgpt.com/backend-api/codex"), ("api", "", "https://env.example/v1")],
+)
+def test_codex_goes_where_its_forced_login_leads(launch, method, key, upstream):
+    files = {"~/.codex/config.toml": f'forced_login_method = "{method}"'}
+    started = launch("codex", files, OPENAI_BASE_URL="https://env.example/v1", OPENAI_API_KEY=key)
+    assert started.upstreams[tomllib.loads(started.command[2])["openai_base_url"].split("/")[3]] == upstream
+
+
 def test_gemini_cli_gets_a_way_to_log_in_only_if_it_has_none(launch, tmp_path):
     files = {"~/.gemini/settings.json": '{"theme": "dark", // Mine.\n}', "~/.gemini/GEMINI.md": "Be brief."}
     own = Path(launch("gemini", files, GEMINI_API_KEY="k").variables["GEMINI_CLI_HOME"], ".gemini")

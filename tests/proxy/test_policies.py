@@ -2,11 +2,14 @@
 
 import gzip
 import json
+from http.client import HTTPConnection
 
 import httpx2
 import pytest
 
+from glassloop._hooks.http.recorder import unwatched
 from glassloop._protocol.control import Command
+from glassloop._util.faults import take_losses
 from tests.support import wire
 from tests.support.loopback import eventually
 from tests.support.proxy import QUESTION, ThreadedProxy
@@ -70,6 +73,36 @@ def test_a_decision_made_between_a_timeout_and_the_resend_counts_and_only_for_th
             Turn(tools=[("lookup", {"page": 0})]), QUESTION
         )
         assert len(model.received) == len(proxy.telemetry().calls) == 2
+
+
+def test_a_held_reply_goes_to_no_other_login(model):
+    with ThreadedProxy(watching(RULE), model) as proxy:
+        for login in ("ya29.ann", "ya29.bob", "ya29.ann"):
+            time_out(proxy, {"authorization": f"Bearer {login}"})
+        assert len(model.received) == len(asked(proxy)) == 2
+
+
+@pytest.mark.parametrize(("retry_count", "approvals"), [("1", 1), ("0", 2)])
+def test_a_resend_that_overtakes_the_hang_up_takes_over_the_wait(model, retry_count, approvals):
+    with ThreadedProxy(watching(RULE), model) as proxy:
+        first = HTTPConnection("127.0.0.1", proxy.port)
+        with unwatched():
+            first.request("POST", CHAT, json.dumps(QUESTION))
+        eventually(lambda: asked(proxy))
+        with pytest.raises(httpx2.ReadTimeout):
+            headers = {"x-stainless-retry-count": retry_count}
+            proxy.http.post(CHAT, json=QUESTION, headers=headers, timeout=httpx2.Timeout(60, read=1))
+        first.close()
+        proxy.settle()
+        assert len(model.received) == len(asked(proxy)) == approvals
+
+
+def test_a_fault_in_the_engine_lets_no_call_past_a_budget(model, monkeypatch):
+    monkeypatch.delenv("GLASSLOOP_STRICT")
+    with ThreadedProxy(watching('[budgets]\nmode = "enforce"\nrun = { limit = 1 }'), model) as proxy:
+        monkeypatch.setattr("glassloop._engine.engine.Engine.on_request", lambda *_: 1 / 0)
+        assert (proxy.ask().status_code, model.received) == (500, [])
+    assert take_losses()["fault"]
 
 
 def test_a_call_that_is_not_resent_is_given_up(model):

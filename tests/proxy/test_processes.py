@@ -85,7 +85,8 @@ def test_a_privacy_function_in_the_agents_directory_applies_and_may_print(machin
 
 def test_with_watching_turned_off_there_is_no_proxy(machine, model):
     machine.environment["OTEL_SDK_DISABLED"] = "true"
-    assert machine.glassloop("run", "--proxy", "--", "printenv", "OPENAI_BASE_URL").stdout == f"{model.url}/v1\n"
+    done = machine.glassloop("run", "--proxy", "--", "printenv", "OPENAI_BASE_URL")
+    assert (done.stdout, "OTEL_SDK_DISABLED" in done.stderr) == (f"{model.url}/v1\n", True)
 
 
 def test_a_command_that_is_missing_leaves_no_proxy_behind(machine):
@@ -150,6 +151,13 @@ def test_the_extra_is_what_the_command_looks_for():
 def test_a_client_of_a_shared_proxy_can_mark_its_runs(machine, model, sink):
     configure(machine, model, "[proxy]\nmax_services = 1")
     with ProxyProcess(machine) as proxy:
-        for labels in ("", "/origin=Demo", "/origin=experiment/service=past-the-limit"):
+        for labels in ("/origin=production", "/origin=Demo", "/origin=experiment/service=past-the-limit"):
             proxy.http.post(f"{labels}/model/v1/chat/completions", json=QUESTION).raise_for_status()
     assert sorted(call.resource.get("glassloop.origin", "") for call in sink.calls) == ["", "demo", "experiment"]
+    assert "origin takes demo or experiment" in proxy.log
+
+
+def test_a_port_that_is_taken_is_one_line(machine, model):
+    configure(machine, model)
+    done = machine.glassloop("proxy", f"--port={model.port}", status=2)
+    assert done.stderr == f"glassloop: cannot listen on 127.0.0.1:{model.port}: the port is taken\n"

@@ -85,7 +85,10 @@ def test_a_token_is_needed_if_there_is_one_and_goes_no_further(model):
         assert TOKEN.encode() not in proxy.telemetry().all_bytes
 
 
-@pytest.mark.parametrize("place", ["authorization", "x-api-key", "api-key", "x-goog-api-key", "query"])
+@pytest.mark.parametrize(
+    "place",
+    ["authorization", "x-api-key", "api-key", "x-goog-api-key", "query", "Ocp-Apim-Subscription-Key", "x-auth-token"],
+)
 def test_a_key_passes_through_and_is_neither_stored_nor_logged(proxy, model, place, caplog):
     caplog.set_level(logging.DEBUG)
     logging.getLogger("httpx2").disabled = True

@@ -60,12 +60,13 @@ def test_headers_pass_in_their_order_and_spelling_and_none_is_added(proxy, upstr
 
 
 @pytest.mark.parametrize("status", [307, 400, 401, 429, 500, 529])
-def test_an_error_or_a_redirect_passes_unchanged(proxy, upstream, status):
+def test_an_error_passes_unchanged_and_a_redirect_is_not_followed(proxy, upstream, status):
     headers = {"retry-after": "7", "location": f"{upstream.url}/elsewhere", "content-type": "text/html"}
     upstream.respond = lambda http: http.reply(status, b"<h1>prompt is too long</h1>", headers)
     response = proxy.ask()
     assert (response.status_code, response.content) == (status, b"<h1>prompt is too long</h1>")
-    assert headers.items() <= dict(response.headers).items()
+    expected = headers | ({"location": "/model/elsewhere"} if status == 307 else {})
+    assert expected.items() <= dict(response.headers).items()
     assert len(upstream.received) == 1
     assert proxy.telemetry().calls[0]["http.response.status_code"] == status
 
@@ -165,11 +166,66 @@ def test_other_methods_and_paths_pass_and_are_not_recorded(proxy, upstream, meth
     assert not proxy.telemetry().runs
 
 
-@pytest.mark.parametrize("body", [b"", b"not json", b"[]", b'{"messages": 3}', b"[" * 100_000])
+@pytest.mark.parametrize("body", [b"[]", b'{"messages": 3}'])
 def test_a_body_that_is_no_model_call_is_the_upstreams_to_refuse(proxy, upstream, body):
     upstream.respond = lambda http: http.reply(400, b"theirs")
     assert proxy.http.post(CHAT, content=body).content == b"theirs"
     assert upstream.received[0][3] == body
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        b"",
+        b"[" * 100_000,
+        json.dumps(QUESTION).encode() + b"}",
+        json.dumps(QUESTION).encode().replace(b" the ", b"\n"),
+        json.dumps(QUESTION).encode().replace(b"weather", b"m\xe9t\xe9o"),
+    ],
+    ids=["empty", "deep", "one more byte", "a raw line break", "Latin-1"],
+)
+def test_a_body_that_cannot_be_read_passes_as_a_loss_unless_it_must_be_guarded(proxy, upstream, body):
+    take_losses()
+    response = proxy.http.post(CHAT, content=body)
+    proxy.settle()
+    if proxy.watch.engine.may_intervene:
+        assert (response.status_code, upstream.received) == (400, [])
+        assert "not valid JSON" in response.json()["error"]["message"]
+    else:
+        assert (response.status_code, upstream.received[0][3], take_losses()) == (200, body, {"proxy_unwatched": 1})
+
+
+def test_a_path_with_a_doubled_slash_is_watched_and_passes_as_it_is(proxy, upstream):
+    upstream.respond = lambda http: http.reply(200, REPLY)
+    proxy.http.post("/model/v1/chat//completions", json=QUESTION)
+    assert (upstream.received[0][1], len(proxy.telemetry().calls)) == ("/v1/chat//completions", 1)
+
+
+def test_a_header_that_is_repeated_in_another_spelling_keeps_both_values(proxy, upstream):
+    proxy.http.post(CHAT, json=QUESTION, headers=[("Anthropic-Beta", "one"), ("anthropic-beta", "two")])
+    assert [value for name, value in upstream.received[0][2] if name.lower() == "anthropic-beta"] == ["one", "two"]
+
+
+@pytest.mark.parametrize("is_relative", [False, True])
+def test_a_redirect_within_the_upstream_leads_back_through_the_proxy(proxy, upstream, is_relative):
+    location = f"{'' if is_relative else upstream.url}/eu/v1/chat/completions"
+    upstream.respond = lambda http: (
+        http.reply(200, REPLY) if http.path.startswith("/eu/") else http.reply(307, b"", {"location": location})
+    )
+    response = proxy.http.post(f"/user=ann{CHAT}", json=QUESTION, follow_redirects=True)
+    assert (str(response.url), response.content) == (f"{proxy.url}/user=ann/model/eu/v1/chat/completions", REPLY)
+    assert [run["glassloop.run.status"] for run in proxy.telemetry().runs] == ["completed"]
+
+
+def test_a_redirect_to_elsewhere_passes_as_a_loss_unless_the_call_must_be_guarded(proxy, upstream):
+    location = f"{upstream.url}0/v1/chat/completions"
+    upstream.respond = lambda http: http.reply(307, b"", {"location": location})
+    take_losses()
+    response = proxy.ask()
+    if proxy.watch.engine.may_intervene:
+        assert (response.status_code, "location" in response.headers) == (502, False)
+    else:
+        assert (response.headers["location"], take_losses()) == (location, {"proxy_unwatched": 1})
 
 
 @pytest.mark.parametrize("broken", ["on_request", "on_response_end", "submit_response", "identify"])

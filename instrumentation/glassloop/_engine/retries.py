@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from glassloop._engine.attempts import Call, HttpAttempt, Result
-from glassloop._engine.request import HttpRequest
+from glassloop._engine.request import HttpRequest, retry_count
 from glassloop._runs.call_site import CallSite
 from glassloop._runs.parsed_request import ParsedRequest
 
@@ -40,7 +40,7 @@ class RetryMatcher:
 
     def take_retried(self, context: ParsedRequest, http: HttpRequest, site: CallSite) -> FailedAttempt | None:
         same = self._by_request.get(_key(site.client, context), []) if self._by_request else []
-        candidates = [failed for failed in same if _is_next(failed, http.retry_count)]
+        candidates = [failed for failed in same if _is_next(failed, retry_count(http.headers))]
         if not candidates:
             return None
         chosen = max(candidates, key=lambda failed: failed.attempt.call.assignment.step is site.previous_step)
@@ -81,7 +81,7 @@ def _may_be_retried(attempt: HttpAttempt) -> bool:
     return response.status in _RETRIED_STATUSES or response.status >= 500
 
 
-def _is_next(failed: FailedAttempt, retry_count: int | None) -> bool:
+def _is_next(failed: FailedAttempt, attempts_before: int | None) -> bool:
     """Where the SDK does not count its attempts, the same request after a failure is taken for a retry."""
     redirected = [earlier.status in (307, 308) for earlier in failed.attempt.call.attempts]
-    return retry_count in (None, redirected.count(False))
+    return attempts_before in (None, redirected.count(False))

@@ -3,6 +3,7 @@
 # Otherwise imported by the first name lookup, on a thread that a fork can cut off in mid-import.
 import encodings.idna  # noqa: F401
 import gzip
+import os
 import ssl
 from contextlib import suppress
 from functools import partial
@@ -32,6 +33,8 @@ class _Session(requests.Session):
     def __init__(self, connection: Connection) -> None:
         super().__init__()
         self._connection = connection
+        # The SDK's exporter would trust this file. requests takes only one, so it is tried when `verify` fails.
+        self.other_authorities: str | None = None
 
     def request(self, *_: Any, **request: Any) -> requests.Response:
         self._connection.intercept(partial(self._post, request["headers"]["user-agent"]), request["data"])
@@ -43,20 +46,24 @@ class _Session(requests.Session):
         target = self._connection.target
         headers = {"content-type": "application/x-protobuf", "user-agent": user_agent}
         headers |= self._connection.headers()
+        data = body
         if target.compress:
             # The exporter's own level, 9, takes several times as long.
-            body, headers["content-encoding"] = gzip.compress(body, compresslevel=1), "gzip"
+            data, headers["content-encoding"] = gzip.compress(body, compresslevel=1), "gzip"
         threads.give_urllib3_the_patched_ssl()
         # A login in the URL must not replace that header.
         auth = (lambda prepared: prepared) if "authorization" in headers else None
         try:
             # The adapter follows no redirect, and takes half of the time that the session's own `request` does.
-            request = requests.Request("POST", target.url, headers, data=body, auth=auth).prepare()
+            request = requests.Request("POST", target.url, headers, data=data, auth=auth).prepare()
             response = self.get_adapter(target.url).send(
                 request, timeout=target.timeout, verify=self.verify, cert=self.cert, proxies=self.proxies
             )
             answer = response.content
         except (OSError, ValueError) as error:
+            if isinstance(error, requests.exceptions.SSLError) and self.other_authorities:
+                self.verify, self.other_authorities = self.other_authorities, None
+                return self._post(user_agent, body)
             raise _connection_error(error) from None
         if response.status_code >= 300:
             raise _refusal(response)
@@ -77,6 +84,7 @@ def connect(target: Target, signal: Signal) -> Connection:
         # A company's own authority is in the system's store, and not in the bundle that requests brings.
         system = ssl.get_default_verify_paths()
         session.verify = system.cafile or system.capath or True
+        session.other_authorities = os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE")
     # Otherwise a .netrc file would replace the token. A proxy cannot reach this machine's loopback.
     session.trust_env = False
     if urlsplit(target.url).hostname not in LOOPBACK:

@@ -34,3 +34,7 @@ class ReplyBrokeOff(Exception):
 
 def too_large(limit: int) -> ProxyError:
     return ProxyError(413, f"the request is over proxy.max_body_megabytes, which is {limit / 1e6:g}")
+
+
+def unguarded() -> ProxyError:
+    return ProxyError(500, "a fault keeps this call from being guarded, so it is not sent")

@@ -1,6 +1,7 @@
 """Send a request upstream and its response back, unchanged but for the headers that describe one connection."""
 
 import os
+import re
 import ssl
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -15,6 +16,7 @@ from yarl import URL
 
 from glassloop._proxy.errors import ReplyBrokeOff, UpstreamError
 from glassloop._proxy.routing import Upstream
+from glassloop._settings.proxy import is_base_url
 
 LONGEST_HEADER_BYTES = 65_536
 _CONNECT_SECONDS = 30.0
@@ -29,7 +31,9 @@ _ADDED_TO_REQUESTS = ("Accept", "Accept-Encoding", "Content-Type", "User-Agent")
 _ADDED_TO_RESPONSES = ("Content-Type", "Date", "Server")
 _LACKING = web.ResponseKey("lacking", list)
 # An agent that trusts a company's own certificates is told so in one of these.
-_CERTIFICATE_VARIABLES = ("NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CODEX_CA_CERTIFICATE")
+_CERTIFICATE_VARIABLES = ("NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "CODEX_CA_CERTIFICATE")
+_VIA = "the proxy in HTTPS_PROXY, HTTP_PROXY or ALL_PROXY"
+_LOGIN = re.compile(r"//[^/]*@")
 
 
 def make_connector() -> aiohttp.BaseConnector:
@@ -57,7 +61,10 @@ def make_session(connector: aiohttp.BaseConnector, **options: Any) -> aiohttp.Cl
 
 
 def end_to_end(raw_headers: Iterable[tuple[bytes, bytes]]) -> CIMultiDict[str]:
-    headers = CIMultiDict([(name.decode("latin-1"), value.decode(errors="replace")) for name, value in raw_headers])
+    headers, spellings = CIMultiDict[str](), dict[bytes, str]()
+    for raw_name, value in raw_headers:
+        # Of a repeated header, aiohttp would send only the values that have the last one's spelling.
+        headers.add(spellings.setdefault(raw_name.lower(), raw_name.decode("latin-1")), value.decode(errors="replace"))
     named = {name.strip().lower() for value in headers.getall("connection", ()) for name in value.split(",")}
     for name in _HOP_BY_HOP | named:
         headers.popall(name, None)
@@ -73,11 +80,30 @@ def upstream_headers(request: web.BaseRequest) -> CIMultiDict[str]:
 
 
 def unreachable(upstream: Upstream, error: BaseException) -> UpstreamError:
-    """aiohttp's own message is left out, because it may quote a URL with a key in it."""
-    cause = getattr(error, "os_error", None) if isinstance(error, aiohttp.ClientConnectorError) else None
-    reason = f"{type(error).__name__}: {cause}" if cause else type(error).__name__
     status = 504 if isinstance(error, TimeoutError) else 502
-    return UpstreamError(status, f"no response from {URL(upstream.base_url).host_port_subcomponent} ({reason})")
+    return UpstreamError(status, f"no response from {URL(upstream.base_url).host_port_subcomponent} ({_cause(error)})")
+
+
+def _cause(error: BaseException) -> str:
+    """aiohttp's own message is left out, because it may quote a URL with a key in it."""
+    name = type(error).__name__
+    match error:
+        case aiohttp.ClientHttpProxyError():
+            return f"{_VIA} answered {error.status}"
+        case aiohttp.ClientProxyConnectionError():
+            return f"{_VIA} cannot be reached: {error.os_error}"
+        case aiohttp.ClientConnectorCertificateError():
+            return f"{error.certificate_error}; name your own authority's file in SSL_CERT_FILE"
+        case aiohttp.ClientConnectorError():
+            return f"{name}: {error.os_error}"
+    return name
+
+
+def proxy_for(upstream: Upstream) -> str | None:
+    """Going round a proxy that we cannot use would send the prompts by a way that the user has ruled out."""
+    if upstream.via and not is_base_url(_LOGIN.sub("//", upstream.via)):
+        raise UpstreamError(502, f"{_VIA} must have an http:// or https:// address; SOCKS cannot be used")
+    return upstream.via
 
 
 async def send(
@@ -85,7 +111,7 @@ async def send(
 ) -> aiohttp.ClientResponse:
     try:
         return await session.request(
-            method, URL(url, encoded=True), headers=headers, data=body, allow_redirects=False, proxy=upstream.via
+            method, URL(url, encoded=True), headers=headers, data=body, allow_redirects=False, proxy=proxy_for(upstream)
         )
     except (aiohttp.ClientError, TimeoutError) as error:
         raise unreachable(upstream, error) from None

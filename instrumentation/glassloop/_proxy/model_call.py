@@ -8,19 +8,21 @@ from functools import cache, partial
 import aiohttp
 from aiohttp import web
 
+from glassloop._dialects import polled_id
 from glassloop._engine.attempts import HttpAttempt
 from glassloop._engine.engine import Engine
 from glassloop._engine.pending import PendingRequest
 from glassloop._engine.reply_approval import UNCHECKED
-from glassloop._engine.request import HttpRequest
+from glassloop._engine.request import HttpRequest, keys_in, retry_count
 from glassloop._hooks.http.interceptor import CallInterceptor
 from glassloop._hooks.http.recorder import ResponseRecorder, endpoint_of
 from glassloop._model.verdicts import LocalResponse, Send, Wait
 from glassloop._proxy import forwarding
 from glassloop._proxy.bodies import TooLarge, decompress, read_limited
 from glassloop._proxy.engine_thread import EngineThread
-from glassloop._proxy.errors import ProxyError, UpstreamError, too_large
+from glassloop._proxy.errors import ProxyError, UpstreamError, too_large, unguarded
 from glassloop._proxy.identity import Caller
+from glassloop._proxy.redirects import leaves_the_proxy
 from glassloop._proxy.resends import AwaitedResends, WaitingCall
 from glassloop._proxy.response_copy import ResponseCopy
 from glassloop._proxy.routing import Upstream
@@ -29,6 +31,7 @@ from glassloop._util.faults import count_loss, suppress_internal_errors
 
 # The engine sees an unguarded call this long after it went out, or when its response comes if that is sooner.
 _HEAD_START_SECONDS = 0.02
+_SENT_AWAY = "the upstream redirects a model call to outside its base URL"
 
 
 class ModelCall:
@@ -62,6 +65,8 @@ class ModelCall:
         timer = asyncio.get_running_loop().call_later(_HEAD_START_SECONDS, admit_once)
         try:
             async with await self._send(self._url, self._headers, self._body or None) as response:
+                if self._is_sent_away(response):
+                    count_loss("proxy_unwatched", f"{_SENT_AWAY}, where it is not watched")
                 if not response.content.is_eof():
                     # The client may act on the start of a stream, and its next call must not overtake this one.
                     admit_once()
@@ -73,6 +78,9 @@ class ModelCall:
             timer.cancel()
             admit_once()
             thread.submit(partial(copy.end, error, clock.now()), min(copy.size, self._limit))
+
+    def _is_sent_away(self, response: aiohttp.ClientResponse) -> bool:
+        return leaves_the_proxy(self._request, response.status, response.headers.get("location"))
 
     def _admit_sent(self, attempt: HttpAttempt) -> None:
         with suppress_internal_errors("reading a request"):
@@ -98,11 +106,20 @@ class ModelCall:
         if encoding not in ("", "identity") and not body.lstrip().startswith(b"{"):
             raise ProxyError(415, "the request's body cannot be decompressed")
         http = HttpRequest(endpoint_of(self._url.partition("?")[0]), body, self._caller.headers)
-        return self._engine.on_request(http, self._caller.site, attempt)
+        try:
+            pending = self._engine.on_request(http, self._caller.site, attempt)
+            if pending is None and not polled_id(http.endpoint.path):
+                # Valid JSON is for another API with a similar path. An upstream may well accept what is not.
+                jsonio.loads(body)
+        except ValueError:
+            raise ProxyError(400, "the request's body is not valid JSON in UTF-8") from None
+        return pending
 
     async def guard(self, resends: AwaitedResends) -> web.StreamResponse:
         """The engine sees the request first, and may edit it, answer it, or hold it or its reply."""
         client, key = self._caller.site.client, cache(self._request_key)
+        if retry_count(self._caller.headers):
+            await resends.hang_up_on_earlier(client, key)
         call = resends.take(client, key) or self._intercept()
         if call is None:
             if self._engine.replay:
@@ -110,12 +127,9 @@ class ModelCall:
             async with await self._send(self._url, self._headers, self._body or None) as response:
                 return await forwarding.relay(self._request, response)
         while True:
-            try:
+            with resends.kept_if_client_leaves(client, key, call):
                 while seconds := call.interceptor.seconds_to_wait():
                     await asyncio.sleep(seconds)
-            except asyncio.CancelledError:
-                resends.keep(client, key(), call)
-                raise
             action = call.interceptor.action()
             if isinstance(action, LocalResponse):
                 return _answer(call, action)
@@ -130,7 +144,10 @@ class ModelCall:
                 jsonio.loads(decompress(self._caller.site.header("content-encoding"), self._limit, self._body))
             )
             request = jsonio.canonical(fields | {"client_metadata": None})
-        return hashlib.sha256(ascii((self._request.method, self._url, request)).encode()).digest()
+        # Two logins may look like one client, and only the one that has paid for a reply may have it.
+        session = self._caller.site.session
+        keys = [] if session and session.is_coding_agent else keys_in(self._caller.headers)
+        return hashlib.sha256(ascii((self._request.method, self._url, keys, request)).encode()).digest()
 
     def _intercept(self) -> WaitingCall | None:
         refusal = None
@@ -142,8 +159,11 @@ class ModelCall:
                 refusal = error
         if refusal:
             raise refusal
-        is_gated = self._engine.guards_tools or self._engine.replay
-        return WaitingCall(CallInterceptor(self._engine, UNCHECKED, self._url)) if is_gated else None
+        if self._engine.guards_tools or self._engine.replay:
+            return WaitingCall(CallInterceptor(self._engine, UNCHECKED, self._url))
+        if self._engine.may_intervene:
+            raise unguarded()
+        return None
 
     async def _attempt(self, call: WaitingCall, recorder: ResponseRecorder) -> web.StreamResponse | None:
         """Returns None if the reply was held, and has gone to the engine and not to the client."""
@@ -154,6 +174,8 @@ class ModelCall:
         copy = ResponseCopy(recorder, self._limit)
         try:
             async with await self._send(url, headers, body or None) as response:
+                if self._engine.may_intervene and self._is_sent_away(response):
+                    raise UpstreamError(502, f"{_SENT_AWAY}, where it cannot be guarded; make that the upstream")
                 if not recorder.must_hold(response.status):
                     relayed = await copy.relay(self._request, response)
                     copy.end(None)

@@ -1,7 +1,8 @@
 """Keep a call that waits for a person when its client times out, so that the resend does not ask and pay again."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from aiohttp import web
@@ -23,8 +24,28 @@ class AwaitedResends:
         self._seconds = seconds
         # Each call has its client, the hash of its request, and the timer that gives up on it.
         self._calls: dict[WaitingCall, tuple[str, bytes, asyncio.TimerHandle]] = {}
+        # The calls that wait while their client is still there, by the task that serves each.
+        self._connected: dict[asyncio.Task[object] | None, tuple[str, Callable[[], bytes]]] = {}
 
-    def keep(self, client: str, key: bytes, call: WaitingCall) -> None:
+    @contextmanager
+    def kept_if_client_leaves(self, client: str, key: Callable[[], bytes], call: WaitingCall) -> Iterator[None]:
+        self._connected[task := asyncio.current_task()] = client, key
+        try:
+            yield
+        except asyncio.CancelledError:
+            self._keep(client, key(), call)
+            raise
+        finally:
+            del self._connected[task]
+
+    async def hang_up_on_earlier(self, client: str, key: Callable[[], bytes]) -> None:
+        """For a request that says that it is a resend. It may arrive before the earlier connection has closed."""
+        same = (task for task, waiting in self._connected.items() if waiting[0] == client and waiting[1]() == key())
+        if task := next(same, None):
+            task.cancel()
+            await asyncio.wait([task])
+
+    def _keep(self, client: str, key: bytes, call: WaitingCall) -> None:
         if len(self._calls) >= _MOST_CALLS:
             self._give_up(next(iter(self._calls)))
         self._calls[call] = client, key, asyncio.get_running_loop().call_later(self._seconds, self._give_up, call)

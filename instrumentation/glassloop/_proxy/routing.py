@@ -3,9 +3,9 @@
 import re
 from collections.abc import Mapping
 from urllib.parse import unquote, urlsplit
-from urllib.request import getproxies, proxy_bypass
 
 from msgspec import Struct
+from requests.utils import get_environ_proxies, select_proxy
 
 from glassloop._otel.destination import LOOPBACK
 from glassloop._proxy.errors import ProxyError
@@ -21,9 +21,8 @@ class Upstream(Struct, frozen=True):
 
     @classmethod
     def at(cls, base_url: str) -> "Upstream":
-        parts = urlsplit(base_url)
-        is_direct = parts.hostname in LOOPBACK or proxy_bypass(parts.netloc)
-        via = None if is_direct else getproxies().get(parts.scheme)
+        is_local = urlsplit(base_url).hostname in LOOPBACK
+        via = None if is_local else select_proxy(base_url, get_environ_proxies(base_url))
         return cls(base_url.rstrip("/"), via if via is None or "://" in via else f"http://{via}")
 
 

@@ -1,6 +1,7 @@
 """The proxy's HTTP server: what it takes, where each request goes, and how it stops."""
 
 import asyncio
+import errno
 import logging
 import time
 from collections.abc import Callable
@@ -15,9 +16,10 @@ from glassloop._proxy import forwarding
 from glassloop._proxy.access import check_access
 from glassloop._proxy.bodies import TooLarge, read_limited
 from glassloop._proxy.engine_thread import EngineThread
-from glassloop._proxy.errors import ProxyError, ReplyBrokeOff, too_large
+from glassloop._proxy.errors import ProxyError, ReplyBrokeOff, too_large, unguarded
 from glassloop._proxy.identity import Callers
 from glassloop._proxy.model_call import ModelCall
+from glassloop._proxy.redirects import FORWARDED, Forwarded, rewrite_location
 from glassloop._proxy.resends import AwaitedResends
 from glassloop._proxy.routing import Route, Upstream, find_upstream, read_route
 from glassloop._proxy.websockets import is_websocket, pass_websocket
@@ -83,7 +85,12 @@ class Proxy:
             max_field_size=forwarding.LONGEST_HEADER_BYTES,
         )
         await self._runner.setup()
-        self._listener = await asyncio.get_running_loop().create_server(self._accept, host, port, backlog=_BACKLOG)
+        try:
+            self._listener = await asyncio.get_running_loop().create_server(self._accept, host, port, backlog=_BACKLOG)
+        except OSError as error:
+            await self._session.close()
+            reason = "the port is taken" if error.errno == errno.EADDRINUSE else error.strerror
+            raise OSError(f"cannot listen on {host}:{port}: {reason}") from None
         return int(self._listener.sockets[0].getsockname()[1])
 
     def _accept(self) -> asyncio.Protocol:
@@ -107,6 +114,7 @@ class Proxy:
 
     async def _finish_headers(self, request: web.Request, response: web.StreamResponse) -> None:
         forwarding.remove_added_headers(response)
+        rewrite_location(request, response)
         if self._stop_at is not None and response.status != 101:
             response.force_close()
             response.headers["Connection"] = "close"
@@ -137,6 +145,7 @@ class Proxy:
         is_watched_already = self._is_private and route.labels.pop(WATCHED, None) is not None
         upstream = find_upstream(route, self._upstreams)
         url = upstream_url(upstream.base_url, route.rest)
+        request[FORWARDED] = Forwarded(request.raw_path.removesuffix(route.rest), upstream.base_url, url)
         path = endpoint_of(url.partition("?")[0]).path
         is_call, is_poll = dialect_for(path) is not None, bool(polled_id(path))
         if not is_watched_already and ((is_call and request.method == "POST") or is_poll):
@@ -168,7 +177,7 @@ class Proxy:
             found = self._engine_for(caller.service, caller.origin)
         if found is None:
             if self._engine_for("", "").may_intervene:
-                raise ProxyError(500, "a fault keeps this call from being guarded, so it is not sent")
+                raise unguarded()
             return None
         await self._let_export_catch_up()
         call = ModelCall(request, await self._read(request), self._session, upstream, url, found, caller, self._limit)

@@ -3,7 +3,6 @@
 from concurrent.futures import ThreadPoolExecutor
 
 from glassloop._engine.engine import Engine
-from glassloop._model import names
 from glassloop._model.records import RunStatus
 from glassloop._runtime.process import ProcessRuntime
 from glassloop._util.faults import count_loss
@@ -19,11 +18,11 @@ class ServiceEngines:
 
     def engine(self, name: str, origin: str = "") -> Engine:
         """An origin is a part of what an exporter says of itself, so marked calls need an engine of their own."""
-        key = name[:_LONGEST_NAME] or self._default, origin[:_LONGEST_NAME]
+        key = name[:_LONGEST_NAME] or self._default, origin
         if key not in self._runtimes and len(self._runtimes) > self._limit:
             count_loss("proxy_services", f"services past proxy.max_services are recorded as {self._default}")
             # Even then, marked calls stay out of the user's own figures.
-            key = self._default, origin if origin in ("", names.DEMO) else names.EXPERIMENT
+            key = self._default, origin
         if key not in self._runtimes:
             self._runtimes[key] = ProcessRuntime(*key)
         return self._runtimes[key].engine

@@ -47,7 +47,7 @@ async def pass_websocket(
                 protocols=[name.strip() for name in offered.split(",") if name.strip()],
                 autoping=False,
                 max_msg_size=limit,
-                proxy=upstream.via,
+                proxy=forwarding.proxy_for(upstream),
             )
         except _HandshakeRefused as refusal:
             return refusal.relayed

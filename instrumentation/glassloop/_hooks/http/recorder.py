@@ -1,6 +1,7 @@
 """What the hooks of all HTTP clients share."""
 
 import os
+import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -47,7 +48,7 @@ def is_model_path(method: str, url: str) -> bool:
 def endpoint_of(url: str) -> Endpoint:
     parts = urlsplit(url)
     port = parts.port or (443 if parts.scheme == "https" else 80)
-    return Endpoint(parts.scheme, parts.hostname or "", port, unquote(parts.path).rstrip("/"))
+    return Endpoint(parts.scheme, parts.hostname or "", port, re.sub("//+", "/", unquote(parts.path)).rstrip("/"))
 
 
 class ResponseRecorder:

@@ -17,7 +17,7 @@ def configure(plan: LaunchPlan) -> None:
     config = _configuration(plan, home)
     provider = string(config.get("model_provider")) or "openai"
     if provider == "openai":
-        key, url = "openai_base_url", string(config.get("openai_base_url")) or _default_url(plan, home)
+        key, url = "openai_base_url", string(config.get("openai_base_url")) or _default_url(plan, home, config)
     else:
         key = f"model_providers.{provider}.base_url"
         url = string(obj(obj(config.get("model_providers")).get(provider)).get("base_url"))
@@ -29,14 +29,18 @@ def configure(plan: LaunchPlan) -> None:
     plan.add_arguments("-c", f"{key}={jsonio.dumps(plan.route(provider, url)).decode()}", after=place)
 
 
-def _default_url(plan: LaunchPlan, home: Path) -> str:
+def _default_url(plan: LaunchPlan, home: Path, config: Object) -> str:
     """A ChatGPT login goes to an address of its own, and its token must go to no other."""
     login = read_json(home / "auth.json")
     has_key = login.get("OPENAI_API_KEY") and not string(login.get("auth_mode")).startswith("chatgpt")
     # With no file and no key, the login is in the system's keyring, where we cannot look.
-    if plan.environment.get("CODEX_API_KEY") or has_key or (not login and plan.environment.get("OPENAI_API_KEY")):
-        return plan.environment.get("OPENAI_BASE_URL") or plan.named.get("openai", OPENAI_URL)
-    return _CHATGPT_URL
+    uses_key = (
+        plan.environment.get("CODEX_API_KEY") or has_key or (not login and plan.environment.get("OPENAI_API_KEY"))
+    )
+    method = string(config.get("forced_login_method")) or ("api" if uses_key else "chatgpt")
+    if method == "chatgpt":
+        return _CHATGPT_URL
+    return plan.environment.get("OPENAI_BASE_URL") or plan.named.get("openai", OPENAI_URL)
 
 
 def _configuration(plan: LaunchPlan, home: Path) -> Object:
