@@ -13,9 +13,10 @@ from glassloop._settings.loading import fleet_path, load_settings
 from glassloop._settings.pieces import convert, divide
 from glassloop._settings.policies import UnreadGuards
 from glassloop._settings.sections import Settings
+from glassloop._util.faults import take_losses
 from glassloop.detectors._conduct.confirmation import confirms, mentions
 from tests.support.sdks import Bedrock, Chat, every_sdk
-from tests.support.watch import Watch, chat, exchange, play_tools, result, user, watching
+from tests.support.watch import Watch, chat, exchange, play, play_tools, result, user, watching
 from tests.support.wire import Turn
 
 ENFORCE = '[conduct]\nmode = "enforce"\n'
@@ -241,6 +242,15 @@ def test_calls_of_one_reply_count_against_each_other_and_a_stubborn_model_is_ans
     agent = Chat(model.url)
     assert agent.ask("Go").startswith("[glassloop] The call to lookup was rejected.")
     assert (agent.ran, len(model.requests)) == ([], 4)
+
+
+@pytest.mark.parametrize(("mode", "status"), [(ENFORCE, 400), ("", 200)])
+def test_a_request_that_is_not_valid_json_is_a_loss_and_gets_past_no_enforced_rule(mode, status):
+    watching(mode + rule("at_most = 0"))
+    request = '{"model": "gpt-4o", "messages": [{"role": "user", "content": "two\nlines"}]}'
+    assert play("https://api.openai.com/v1/chat/completions", request, [b"{}"]).status_code == status
+    assert play("https://mail.example/v3/messages", "to=ana", [b"{}"]).status_code == 200
+    assert take_losses() == {"request_unreadable": 1}
 
 
 def test_nobody_is_asked_to_approve_a_call_that_a_rule_refuses(model):

@@ -15,8 +15,8 @@ from glassloop._engine.request import Headers, HttpRequest
 from glassloop._hooks.call_site import call_site, previous_step
 from glassloop._hooks.http.recorder import ResponseRecorder, endpoint_of
 from glassloop._model.verdicts import LocalResponse, Send, Wait
-from glassloop._util import threads
-from glassloop._util.faults import suppress_internal_errors
+from glassloop._util import jsonio, threads
+from glassloop._util.faults import count_loss, suppress_internal_errors
 from glassloop._util.proxied import through_proxy
 
 # A reply that we hand over has been decoded, and may have been edited, so these no longer describe it.
@@ -32,9 +32,17 @@ def intercept(engine: Engine, url: str, headers: Headers, body: bytes) -> "CallI
     with suppress_internal_errors("reading a request"):
         real_url, marked_url = through_proxy(url) or (url, "")
         http = HttpRequest(endpoint_of(real_url.partition("?")[0]), body, headers)
-        pending = engine.on_request(http, call_site(engine))
-        return CallInterceptor(engine, pending, marked_url or url, is_marked=bool(marked_url)) if pending else None
+        if pending := engine.on_request(http, call_site(engine)):
+            return CallInterceptor(engine, pending, marked_url or url, is_marked=bool(marked_url))
+        if not _is_broken_json(body):
+            return None
+        count_loss("request_unreadable", "a request to a model is not valid JSON, so it is not recorded")
     return CallInterceptor(engine, UNCHECKED, url) if engine.guards_tools else None
+
+
+def _is_broken_json(body: bytes) -> bool:
+    """A lenient host may answer such a request. A form or a file is for another API with a similar path."""
+    return body[:100].lstrip().startswith(b"{") and isinstance(jsonio.loads_or_text(body.decode(errors="replace")), str)
 
 
 class CallInterceptor:
