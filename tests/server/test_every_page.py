@@ -24,7 +24,7 @@ pytestmark = pytest.mark.browser
 
 WIDE, PHONE = {"width": 1440, "height": 900}, {"width": 390, "height": 844}
 # Just above the width at which a table's rows become cards, it has the least room.
-NARROW = {"width": 880, "height": 900}
+NARROW = {"width": 891, "height": 900}
 # Text with nowhere to break is what usually pushes a page apart.
 LONG = "unbreakable_" * 12
 
