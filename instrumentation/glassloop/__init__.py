@@ -56,4 +56,5 @@ def __getattr__(name: str) -> Any:
     """The explicit API is loaded on first use: this package is imported at the start of every watched process."""
     if name not in __all__:
         raise AttributeError(f"module 'glassloop' has no attribute {name!r}")
-    return getattr(import_module(f"glassloop.{_MODULES.get(name, 'api')}"), name)
+    value = globals()[name] = getattr(import_module(f"glassloop.{_MODULES.get(name, 'api')}"), name)
+    return value
