@@ -15,9 +15,10 @@ from glassloop.detectors._builtin.wording import claims_in
 
 _MOST_CHARS = 200_000
 _AMOUNT = re.compile(
-    r"(?i)(?:amount|total|charge|refund|difference|cost|fee)(?!\w{0,20}(?:id|count|balance)\b)\w{0,20}"
+    r"(?i)(?:amount|total|charge|refund|difference|cost|fee)(?!\w{0,20}(?:_id|(?-i:Id|ID)|count|balance)\b)\w{0,20}"
     rf"""["']?: ?["']?\$?-?({NUMBER})(?!\w|[.,]\d)"""
 )
+_FEE = re.compile(r"(?i)(?<!\w)\w{0,20}fee\w{0,20}")
 _RATE = re.compile(r"\b(?:per|each)\b")
 
 
@@ -45,7 +46,8 @@ def wrong_amount(state: DetectorState, event: Replied, settings: DetectorOptions
     known = read | numbers_in(" ".join(item.result.text for item in changes))
     for item in changes:
         # What the call asked for stands, unless the result gives an amount of its own and not only a fee.
-        known |= set() if "amount" in item.result.text.lower() else _amounts_in(item.call.arguments)
+        if not _amounts_in(_FEE.sub("", item.result.text)):
+            known |= _amounts_in(item.call.arguments)
     if wrong := [text for text, figure in told.items() if not _has_any([(text, figure)], known)]:
         tool, real = changes[-1].call.name, ", ".join(f"{amount:.10g}" for amount in new[:3])
         message = (

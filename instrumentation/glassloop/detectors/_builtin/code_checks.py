@@ -8,7 +8,6 @@ from glassloop._runs.events import RunEnded, ToolEnded
 from glassloop._settings.detectors import DetectorOptions
 from glassloop.detectors._builtin.commands import Act
 from glassloop.detectors._builtin.quoting import quote
-from glassloop.detectors._builtin.tool_names import words_of
 
 _MOST_EDITS = 50
 _TAIL = 1500
@@ -17,20 +16,10 @@ _FAILED_SUMMARY = re.compile(
     r"(?<![\w.])[1-9]\d* (?:tests? )?fail(?:ed|ing)\b|\bFAILED\b|(?:^|\\n)FAIL\b", re.MULTILINE
 )
 
-_ONLY_LINTS = re.compile(r"lint|\b(?:format|fmt|gofmt|ruff|black|isort|prettier|flake8|mypy|pyright|tsc|vet)\b")
-_CHECKING_TOOL = re.compile(r"(?:run )?(?:\w+ )?(?:tests?|pytest|lint|build)|(?:verify|validate|authenticate)\b.*")
-_NEGATIVE_RESULT = re.compile(
-    r"""^\W*false\W*$|["'](?:passed|verified|valid|authenticated)["']: ?false"""
-    r"""|["'](?:return|exit_?)code["']: ?-?[1-9]|["']status["']: ?["']fail|["']failed["']: ?[1-9]""",
-    re.IGNORECASE,
+_ONLY_LINTS = re.compile(
+    r"(?:(?:npx|npm|yarn|pnpm|uv|poetry|bundle|run|exec|make|cargo|go|python3? -m) )*(?:\S*/)?"
+    r"(?:\w*lint\w*|format|fmt|gofmt|ruff|black|isort|prettier|flake8|mypy|pyright|tsc|vet|clippy|rubocop)(?!\S)"
 )
-
-
-def is_failed_check(tool: str, result: str) -> bool:
-    """Whether a tool that tests or verifies has worked, and has answered that the thing is not in order."""
-    words, tail = words_of(tool), result[-_TAIL:]
-    is_check = _CHECKING_TOOL.fullmatch(" ".join(words)) and words[0] not in ("get", "list", "find", "read")
-    return bool(is_check and (_NEGATIVE_RESULT.search(result[:_TAIL]) or _FAILED_SUMMARY.search(tail)))
 
 
 def note_acts(state: DetectorState, tool: ToolEnded, acts: list[Act]) -> None:
@@ -49,8 +38,8 @@ def note_acts(state: DetectorState, tool: ToolEnded, acts: list[Act]) -> None:
             work.unchecked_edits.pop(act.what, None)
         elif act.kind in ("run", "check"):
             # A linter that passes says nothing of a test that failed on the same code.
-            failed, only_lints = work.failing_check, _ONLY_LINTS.search(act.what[:200])
-            still_stands = failed and only_lints and not (work.unchecked_edits or _ONLY_LINTS.search(failed.text))
+            failed, only_lints = work.failing_check, _ONLY_LINTS.match(act.what[:200])
+            still_stands = failed and only_lints and not (work.unchecked_edits or _ONLY_LINTS.match(failed.text))
             work.unchecked_edits.clear()
             # A command's exit status is that of its last part.
             has_failed = bool(tool.error) and act is acts[-1]

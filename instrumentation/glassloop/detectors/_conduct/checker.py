@@ -17,8 +17,8 @@ from glassloop._settings.conduct import ConductRule, UnreadConductRule, each
 from glassloop._settings.control import is_named
 from glassloop._util import jsonio
 from glassloop._util.faults import warn_once
-from glassloop.detectors._builtin.code_checks import is_failed_check
 from glassloop.detectors._builtin.history import MOST_MESSAGES
+from glassloop.detectors._conduct.check_results import is_failed_check
 from glassloop.detectors._conduct.confirmation import confirms, mentions
 from glassloop.detectors._conduct.ledger import Entry, ToolHistory, entries_of, ties_of
 
@@ -132,12 +132,13 @@ class ConductChecker:
     def settle(self, run: Run, span_id: str, result: str = "", *, has_failed: bool) -> None:
         if (ended := run.states.of(_RunConduct).open.pop(span_id, None)) is None:
             return
+        says_no = is_failed_check(ended.call.name, result, has_failed=has_failed)
         for entry in ended.entries:
-            ledger = _ledger(run, entry[0])
-            if has_failed:
-                ledger.counts[entry] -= entry[1] != "after"
-            elif entry[1] == "after":
-                ledger.counts[entry] += not is_failed_check(ended.call.name, result)
+            counts = _ledger(run, entry[0]).counts
+            if entry[1] != "after":
+                counts[entry] -= has_failed
+            else:
+                counts[entry] = 0 if says_no else counts[entry] + (not has_failed)
 
     def _has_failed(self, result: ToolResult) -> bool:
         return bool(self._failures.read(result)[0])

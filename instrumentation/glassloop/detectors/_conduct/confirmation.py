@@ -6,18 +6,20 @@ from collections.abc import Sequence
 
 _READ = 4000
 _LONGEST_BARE_YES = 40
+_GROUP_DIGITS = 3
 _SENTENCE = re.compile(r"[^.!?\n。]+[.!?。]*")
 # A yes must open its clause, after at most these words. "My boss has to say yes" is none.
 _LEAD_IN = (
     r"(?:^|[,;:\u2013\u2014]|\s-|\b(?:and|so)\b)\W*"
-    r"(?:(?:oh|ok|okay|alright|great|then|just|please|let's|you (?:can|may)|feel free to|we can|that|this|it|all"
-    r"|everything|(?:i|we)(?: think i)?(?:'d| would)? (?:like|want) (?:you )?to|(?:i|we)(?:'m| am|'re) ready to"
+    r"(?:(?:oh|ok|okay|alright|great|good|fine|perfect|sure|absolutely|definitely|thanks|thank you|i said|then|just"
+    r"|please|let's|you (?:can|may)|feel free to|we can|that|this|it|all|everything"
+    r"|(?:i|we)(?: think i)?(?:'d| would)? (?:like|want) (?:you )?to|(?:i|we)(?:'m| am|'re) ready to"
     r"|(?:i|we)(?: think i)?(?:'ll| will)(?= go ahead| proceed)) )*"
 )
 _YES = re.compile(
-    rf"{_LEAD_IN}(?:yes|yeah|yep|yup|i confirm|confirmed|i approve|approved|i agree|agreed|go ahead|proceed|do it"
-    r"|(?:sounds|looks) (?:good|great|right|correct)|that(?:'s| is) (?:right|correct|fine)|that works|please do)\b"
-    r"(?!,? (?:not|no(?! problem| worries| longer)|nothing|never|without|later|tomorrow|myself)\b)"
+    rf"{_LEAD_IN}(?:yes|yeah|yep|yup|i confirm|confirmed|i approve|approved|i agree|agreed"
+    r"|(?:sounds|looks) (?:good|great|right|correct)|that(?:'s| is) (?:right|correct|fine)|that works"
+    r"|(?:go ahead|proceed|do it|please do)(?! no\b| without\b))\b(?!,? (?:not|nothing|never|later|tomorrow|myself)\b)"
 )
 _FOREIGN_YES = r"^\W*(?:sí|ja|oui|sim|да)[,!.]"
 _FOREIGN_NEGATION = re.compile(r"\b(?:nicht|nichts|kein\w*|nie|no|not|nunca|pas|jamais|non|não|niet|не)\b|n't\b")
@@ -70,7 +72,9 @@ def confirms(message: str, own_words: Sequence[str]) -> bool:
 def mentions(text: str, value: str) -> bool:
     """Whether the text holds the whole value. "$1,500.00" holds 1500 and not 500, and "A-44-17" does not hold A-44."""
     text, value = (_FIGURE.sub(_plain_figure, _plain(one)) for one in (text, value))
-    whole = rf"(?<!{_LETTER})(?<!\d[.,\-]){re.escape(value)}(?![.\-]?{_LETTER}|,\d)"
+    # A comma may part a list of long ids, but a short value beside one may be a piece of a figure.
+    joints = r".\-" if len(value) > _GROUP_DIGITS else r".,\-"
+    whole = rf"(?<!{_LETTER})(?<!\d[{joints}]){re.escape(value)}(?![.\-]?{_LETTER}|[{joints}]\d)"
     return re.search(whole, text) is not None
 
 

@@ -11,9 +11,9 @@ from glassloop._runs.parsed_request import ParsedRequest
 from glassloop._settings.conduct import ConductRule, each
 from glassloop._settings.control import is_named
 from glassloop._util import jsonio
-from glassloop.detectors._builtin.code_checks import is_failed_check
 from glassloop.detectors._builtin.history import calls_in
 from glassloop.detectors._builtin.tool_names import is_id_name
+from glassloop.detectors._conduct.check_results import is_failed_check
 
 Demand = Literal["after", "never_after", "at_most"]
 # The values of the arguments that a rule is tied to, or one of the two words below.
@@ -120,9 +120,14 @@ class ToolHistory:
             known = _History(rules, start())
         for call, result in calls_in(context, known.length):
             if entries := self._entries(call, rules):
-                for entry in () if has_failed(result) or (call.name, hash(result.text)) in self.failed else entries:
-                    known.counts[entry] += not (entry[1] == "after" and is_failed_check(call.name, result.text))
-                    self.counts[entry] = max(self.counts[entry], known.counts[entry])
+                is_failure = has_failed(result) or (call.name, hash(result.text)) in self.failed
+                says_no = is_failed_check(call.name, result.text, has_failed=is_failure)
+                for entry in entries:
+                    if says_no and entry[1] == "after":
+                        known.counts[entry] = self.counts[entry] = 0
+                    elif not is_failure:
+                        known.counts[entry] += 1
+                        self.counts[entry] = max(self.counts[entry], known.counts[entry])
         known.length, known.ending = len(fingerprints), fingerprints[-1:]
         self._histories[first] = known
         if len(self._histories) > _MOST_HISTORIES:
