@@ -158,7 +158,13 @@ def test_an_agent_sends_with_its_token(closed, model):
     (machine.directory / "glassloop.toml").write_text("[export]\nexit_seconds = 20")
     machine.environment |= {"GLASSLOOP_OTLP_ENDPOINT": closed.address.otlp, "GLASSLOOP_TOKEN": closed.tokens["agent"]}
     machine.glassloop("run", *machine.agent())
-    assert [run["calls"] for run in closed.machine.json("runs")] == [2]
+    (run,) = closed.machine.json("runs")
+    assert run["calls"] == 2
+    machine.environment["GLASSLOOP_SERVER"] = closed.url
+    machine.cli("score", run["id"], "stars", "4")
+    machine.cli("feedback", run["id"], "up")
+    assert "whole id" in machine.cli("feedback", "last", "up", status=1).stderr
+    assert closed.machine.json("runs")[0]["scores"]["stars"] == 4
 
 
 def test_off_loopback_the_server_needs_tokens(machine):

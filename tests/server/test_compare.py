@@ -63,6 +63,15 @@ def test_no_failure_in_a_few_runs_is_no_certainty():
     assert (failed.verdict, 0.2 < failed.margin < 0.35) == ("no clear difference", True)
 
 
+def test_a_rate_cannot_change_by_more_than_all_of_it():
+    before, after = (
+        [RunMetrics("", str(n), 1 + n, 1, 1, 0, 0, n < failures, None, None, None, None) for n in range(14)]
+        for failures in (1, 13)
+    )
+    (failed,) = (item for item in measures(before, after) if item.name == "failed runs")
+    assert (failed.b - failed.a + failed.margin > 1, failed.high) == (True, 1)
+
+
 def test_entropy_and_kappa():
     assert entropy(Counter(a=2, b=1, c=1)) == 1.5
     assert [weighted_kappa([1, 3, 5], other) for other in ([1, 3, 5], [3, 3, 3], [5, 3, 1])] == pytest.approx(

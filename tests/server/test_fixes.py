@@ -43,6 +43,16 @@ def test_only_the_calls_from_the_first_difference_go_to_the_model(watch, replayi
     assert (changed(), offline(), len(model.requests)) == (["Done.", "Here you are."], [], 5)
 
 
+def test_a_case_does_not_pin_a_finding_about_a_reply_that_the_agent_never_got(replaying, model):
+    watch = watching('[conduct]\nmode = "enforce"\n[[conduct.rules]]\ntool = "lookup"\nat_most = 0')
+    model.script = [LOOKUP, Turn("I may not.")]
+    Chat(model.url).ask("Go")
+    replay = replaying(watch)
+    assert (Chat(model.url).ask("Go"), replay()) == ("I may not.", [])
+    assert (replay.case.failure[0], replay.folder.notes()["finding"]) == ("broken_rule", [])
+    assert replay.case.expect.findings is None
+
+
 def test_a_new_recording_has_new_tool_results_and_no_secret(watch, replaying, model):
     ran, key = [], f"sk-{'a1' * 20}"
 

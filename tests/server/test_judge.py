@@ -1,12 +1,17 @@
 """What the judge is asked, what counts as its verdict, and which runs it takes."""
 
 import json
+import time
 from contextlib import closing
+from types import SimpleNamespace
 
 import msgspec
 import pytest
 
+from glassloop._model.records import EvaluationRecord
 from glassloop._settings.quality import Criterion, JudgeSettings
+from glassloop._settings.sections import Settings
+from glassloop_server.evaluation.judge import Judge
 from glassloop_server.evaluation.judge_prompt import document, fingerprint, instructions, read_grades
 from glassloop_server.evaluation.version_measures import paired_measures
 from glassloop_server.ingest.service import store_records
@@ -100,6 +105,29 @@ def test_a_sampled_judge_is_weighted_even_where_versions_met_the_same_inputs():
     assert (found.a, found.b) == pytest.approx((510 / 110, 510 / 110))
 
 
+def test_a_run_that_was_scored_on_request_by_one_criterion_is_still_due_for_the_rest(watch, tmp_path):
+    for number in range(3):
+        play_tools([], f"Answer {number}.", [user(f"Ask {number}")])
+    asked, sampled, whole = dict.fromkeys(run["glassloop.run.id"] for run in watch.at_exit().runs)
+    given = [(asked, "tone", 0), (sampled, "tone", 0.5), (whole, "tone", 0), (whole, "cites_sources", 0)]
+    scores = [
+        EvaluationRecord(run_id=run, time=time.time_ns(), source="judge", name=name, score=3, chance=chance)
+        for run, name, chance in given
+    ]
+    with closing(connect_embedded(tmp_path / "store")) as client:
+        migrate(client)
+        store_records(Writer(client), [*watch.sent, *scores])
+        assert [run.id for run in runs_to_judge(Reader(client), 1, CRITERIA, [], [])] == [asked]
+
+
+def test_the_risky_leave_most_runs_to_the_sample(monkeypatch):
+    judge, asked = Judge(None, None, None), []
+    judge.riskiest, judge._state = lambda: list(map(str, range(300))), SimpleNamespace(runs_to_skip=list)
+    monkeypatch.setattr("glassloop_server.evaluation.judge.runs_to_judge", lambda *given: asked.append(given[3]) or [])
+    judge.judge_batch(Settings(judge=JudgeSettings(prefer="risk")))
+    assert asked == [list(map(str, range(30)))]
+
+
 def test_the_riskiest_and_the_flagged_come_first_but_leave_room_for_the_sample(watch, tmp_path):
     for number in range(30):
         play_tools([("look", {}, "nothing")] * 4 * (number < 10), f"Answer {number}.", [user(f"Ask {number}")])
@@ -107,7 +135,7 @@ def test_the_riskiest_and_the_flagged_come_first_but_leave_room_for_the_sample(w
     with closing(connect_embedded(tmp_path / "store")) as client:
         migrate(client)
         store_records(Writer(client), watch.sent)
-        queue = runs_to_judge(Reader(client), 0.999999, ["tone"], [runs[29], runs[28]], skipped=runs[:1])
+        queue = runs_to_judge(Reader(client), 0.999999, CRITERIA, [runs[29], runs[28]], skipped=runs[:1])
     assert [(run.id, run.chance) for run in queue[:2]] == [(runs[29], 0), (runs[28], 0)]
     assert [run.chance for run in queue[2:8]] == [1, 0.999999, 1, 1, 1, 0.999999]
     assert {run.id for run in queue if run.chance == 1} == set(runs[1:10])

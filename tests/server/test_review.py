@@ -1,13 +1,16 @@
 """The page on which people score answers."""
 
 import re
+import time
 
 import httpx2
 import pytest
 from playwright.sync_api import expect
 
 import glassloop
+from glassloop._model.records import EvaluationRecord
 from glassloop._util.ids import new_id
+from tests.support.encoding import encoder
 from tests.support.scores import store_runs
 from tests.support.watch import Watch, chat, play_tools, user
 from tests.support.wire import Turn
@@ -40,6 +43,16 @@ def test_two_reviewers_get_different_runs_and_skipped_ones_return(server, review
     assert "No run is left" in ann.post(f"/runs/{first}/review{query}", data=GRADES).text
     refused = ann.post(f"/runs/{first}/review", data=GRADES | {"safety": 6})
     assert (refused.status_code, "1 to 5 for safety" in refused.text) == (400, True)
+
+
+def test_a_review_of_a_run_that_the_judge_picked_stands_only_for_itself(server, reviewers):
+    service, runs = store_runs(server, 5)
+    picked = EvaluationRecord(run_id=runs[0], time=time.time_ns(), source="judge", name="safety", score=1, chance=0)
+    for signal, body in encoder(service, "DEFAULT")([picked]):
+        server.post(signal, body)
+    reviewers[0].post(f"/runs/{runs[0]}/review", data=GRADES).raise_for_status()
+    scores = server.get("quality", service=service)["scores"]
+    assert {item["stands_for"] for item in scores if item["source"] == "review"} == {1}
 
 
 def test_reviewers_score_the_answer_that_the_judge_scores(server, watch, reviewers):

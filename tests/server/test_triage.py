@@ -262,6 +262,8 @@ def test_a_fixed_pattern_returns_when_a_later_conversation_has_it_and_fails(serv
     assert problem_of(server, "gifts", "pattern")["state"] == "fixed"
     server.send(f"runs/{runs['new']}/scores", name="outcome", value="failure").raise_for_status()
     assert eventually(lambda: announced(webhook, problem))[0]["run_id"] == runs["new"]
+    server.send(f"runs/{runs['new']}/scores", name="outcome", value="success").raise_for_status()
+    eventually(lambda: problem_of(server, "gifts", "pattern")["state"] == "fixed")
     server.send(f"problems/{problem['id']}", state="open").raise_for_status()
 
 

@@ -157,15 +157,27 @@ class ApiClient:
 
     def feedback(self, run: str, rating: str, reason: str = "", user: str = "") -> None:
         body = {"rating": rating, "reason": reason, "user": user}
-        self._call("POST", object, "runs", self.run(run).id, "feedback", body=body, login=_login())
+        self._call("POST", object, "runs", self._id_to_score(run), "feedback", body=body, login=_login())
 
     def score(
         self, run: str, name: str, value: bool | float | str, reason: str = "", user: str = "", scope: str = "run"
     ) -> str:
         """Returns the run's full id."""
-        run_id, body = self.run(run).id, {"name": name, "value": value, "reason": reason, "user": user, "scope": scope}
+        run_id, body = (
+            self._id_to_score(run),
+            {"name": name, "value": value, "reason": reason, "user": user, "scope": scope},
+        )
         self._call("POST", object, "runs", run_id, "scores", body=body, login=_login())
         return run_id
+
+    def _id_to_score(self, run: str) -> str:
+        """The server takes any whole id, so a mistyped one is caught here. An agent's token cannot look a run up."""
+        try:
+            return self.run(run).id
+        except RequestRefused as error:
+            if error.status != 403:
+                raise
+            return run
 
     def judge(self, run: str, criteria: Sequence[Criterion] = (), expected: str = "") -> dict[str, Grade]:
         """Has the server's judge score a run now, by its own criteria unless some are given."""

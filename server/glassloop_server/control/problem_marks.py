@@ -55,6 +55,14 @@ def record_return(database: Database, mark: ProblemMark, run_id: str) -> bool:
         return audit.append(sql, audit.SERVER, "problem returned", subject=mark.id, kind=mark.kind, run=run_id)
 
 
+def withdraw_return(database: Database, mark: ProblemMark) -> None:
+    update = "UPDATE problem_marks SET returned_in = '', is_announced = 0 WHERE id = ? AND returned_in = ?"
+    with database.transaction() as sql:
+        if sql.execute(update, (mark.id, mark.returned_in)).rowcount:
+            reason = "No failure is left after the fix."
+            audit.append(sql, audit.SERVER, "mark fixed", subject=mark.id, kind=mark.kind, reason=reason)
+
+
 def record_announcement(database: Database, mark: ProblemMark) -> None:
     update = "UPDATE problem_marks SET is_announced = 1 WHERE id = ? AND returned_in = ?"
     with database.transaction() as sql:

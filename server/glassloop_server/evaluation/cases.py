@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from msgspec.structs import replace
+
 from glassloop._dialects import CHAT_DIALECTS
 from glassloop._model import names
 from glassloop._model.messages import Message
@@ -39,6 +41,13 @@ def build_case(reader: Reader, run: RunSummary, scope: Scope, *, expects_fix: bo
     decorated = [span for span in spans if span.type == "tool" and names.INFERRED not in span.attributes]
     environment, gated = run.environment, _gated_tools(spans)
     real_tools = {span.tool for span in decorated if span.outcome == "error"} - set(gated) if expects_fix else set()
+    expect = failure.fixed() if expects_fix else failure.repeated(asked_tools, sum(call.cost for call in calls))
+    # A finding that rests on such a reply may or may not be made without it.
+    left_out = unseen | {
+        span.span_id for span in spans if span.type == "tool" and span.attributes.get(names.CAUSE) in unseen
+    }
+    if any(left_out.intersection(finding.evidence) for finding in failure.findings):
+        expect = replace(expect, findings=None)
     return Case(
         format=FORMAT,
         run=run.id,
@@ -47,7 +56,7 @@ def build_case(reader: Reader, run: RunSummary, scope: Scope, *, expects_fix: bo
         proxy=came_through_proxy(reader, run),
         failure=failure.in_words(),
         awaits_fix=expects_fix,
-        expect=failure.fixed() if expects_fix else failure.repeated(asked_tools, sum(call.cost for call in calls)),
+        expect=expect,
         calls=as_changes(_call(call, spans, content) for call in calls),
         tools=[_tool(span, content, _calls_inside(span, calls, spans)) for span in decorated],
         real_tools=sorted(real_tools),

@@ -1,6 +1,7 @@
 """A model scores a share of the runs, and all flagged ones, within a daily limit of its own."""
 
 import logging
+import math
 import time
 from collections.abc import Callable, Sequence
 
@@ -27,7 +28,8 @@ from glassloop_server.store.writer import Writer
 
 log = logging.getLogger("glassloop.server")
 
-_MOST_BY_RISK = 1000
+# If the judge took all that triage ranks, none would be left for the sample on which its mean rests.
+_SHARE_BY_RISK, _MOST_BY_RISK = 0.1, 1000
 
 
 class JudgeStatus(Struct):
@@ -56,9 +58,11 @@ class Judge:
 
     def judge_batch(self, settings: Settings) -> bool:
         """Returns True if more runs may be ready to be judged."""
-        riskiest = self.riskiest()[:_MOST_BY_RISK] if settings.judge.prefer == "risk" else ()
-        names = [item.name for item in settings.judge.all_criteria]
-        runs = runs_to_judge(self._reader, settings.judge.share, names, riskiest, self._state.runs_to_skip())
+        ranked = self.riskiest() if settings.judge.prefer == "risk" else ()
+        riskiest = ranked[: min(_MOST_BY_RISK, math.ceil(len(ranked) * _SHARE_BY_RISK))]
+        runs = runs_to_judge(
+            self._reader, settings.judge.share, settings.judge.all_criteria, riskiest, self._state.runs_to_skip()
+        )
         for run in runs:
             try:
                 self.grade(run.id, settings, settings.judge.criteria_for(run.agent), chance=run.chance)

@@ -4,6 +4,8 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 
+from msgspec.structs import replace
+
 from glassloop._model import names
 from glassloop._model.redaction import Redactor
 from glassloop._model.scores import score_record
@@ -12,6 +14,7 @@ from glassloop_server.ingest.service import store_records
 from glassloop_server.queries.chats import last_turn
 from glassloop_server.queries.content import Content
 from glassloop_server.queries.history import inherited_history
+from glassloop_server.store.judge_queue import was_picked
 from glassloop_server.store.models import StoredMessage
 from glassloop_server.store.reader import Reader
 from glassloop_server.store.reviews import next_to_review
@@ -80,11 +83,12 @@ def judged_messages(reader: Reader, run_id: str) -> list[StoredMessage]:
 
 
 def store_review(
-    writer: Writer, redactor: Redactor, run_id: str, author: str, scores: Mapping[str, int], reason: str
+    writer: Writer, reader: Reader, redactor: Redactor, run_id: str, author: str, scores: Mapping[str, int], reason: str
 ) -> None:
     """A reviewer's later review of a run replaces their earlier one."""
     records = [
         score_record(run_id, name, value, redactor, reason=reason, author=author, source="review")
         for name, value in scores.items()
     ]
-    store_records(writer, records)
+    # Reviewers follow the judge, so a run that it picked on purpose is no more of a sample for them.
+    store_records(writer, [replace(record, chance=0) for record in records] if was_picked(reader, run_id) else records)

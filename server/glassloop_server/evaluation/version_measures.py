@@ -1,5 +1,6 @@
 """The measures by which two versions are compared, with their inputs paired or not."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable
 
@@ -86,7 +87,8 @@ def measures(a: list[RunMetrics], b: list[RunMetrics]) -> list[ComparedMetric]:
             verdict = _direction(change, is_more_better)
         metric = ComparedMetric(name, result.a, result.b, margin, verdict, show(result.a), show(result.b), show(change))
         if margin is not None:
-            metric.low, metric.high = change - margin, change + margin
+            most = 1.0 if show is _percent else math.inf
+            metric.low, metric.high = max(-most, change - margin), min(most, change + margin)
             metric.shown_difference += f" ({show(metric.low)} to {show(metric.high)})"
         found.append(metric)
     return found

@@ -46,6 +46,11 @@ class ReturnWatcher:
         for mark in (mark for mark in returned if mark.returned_in not in stored):
             # No list could show this problem any longer, so nobody could end its alert.
             problem_marks.reopen(self._database, audit.SERVER, mark.id, "The run in which it returned is gone.")
+        # These rest on a label, which may have been given by mistake and corrected since.
+        labelled = [mark for mark in returned if mark.returned_in in stored and mark.source in ("outcome", "pattern")]
+        standing = {mark.id for mark, _ in (*self._stored_returns(labelled), *self._pattern_returns(labelled))}
+        for mark in (mark for mark in labelled if mark.id not in standing):
+            problem_marks.withdraw_return(self._database, mark)
 
     def announce(self, webhook: str, console_url: str) -> None:
         for mark in problem_marks.marks(self._database).values():

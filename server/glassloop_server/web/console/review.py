@@ -72,7 +72,15 @@ def review(
     run, reason = find_run(services.reader, reference), form.get("reason", "")
     if len(reason) > _LONGEST_REASON:
         raise HTTPException(400, f"The reason is longer than {_LONGEST_REASON:,} characters.")
-    store_review(services.writer, services.settings.redactor, run.id, actor.name, _grades(form, run, services), reason)
+    store_review(
+        services.writer,
+        services.reader,
+        services.settings.redactor,
+        run.id,
+        actor.name,
+        _grades(form, run, services),
+        reason,
+    )
     return _to_next_run(actor, request, services)
 
 
