@@ -23,8 +23,8 @@ from glassloop._otel.metric_readers import readers_for
 from glassloop._util.faults import count_loss
 from glassloop._util.version import VERSION
 
-# Running totals that have not changed are repeated only this often, which is the SDK's usual interval.
-_IDLE_SECONDS = 60
+# Running totals that have not changed are repeated this often. With longer gaps, a rate() over a minute is far off.
+_IDLE_SECONDS = 10
 _OUR_READERS: WeakSet[MetricReader] = WeakSet()
 
 
