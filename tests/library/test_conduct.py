@@ -129,6 +129,11 @@ def test_a_confirmation_lasts_for_its_turn_and_needs_no_history():
         "I'd like to proceed with the refund.",
         "Yes, no longer needed.",
         "Ja gerne",
+        "Sure go ahead",
+        "Absolutely yes",
+        "I said yes",
+        "Yes, no need for a receipt.",
+        "Yes, without delay please",
     ],
 )
 def test_these_confirm(text):
@@ -175,6 +180,7 @@ def test_these_do_not_confirm(text):
         ("Send $12.50, or 7,25 €?", ["12.5", "12.50", "7.25"], ["50", "12", "25"]),
         ("Block card A-44-17?", ["a-44-17"], ["a-44", "17", "44"]),
         ("Refund ORD-1042, 7 and 8.", ["1042", "ord-1042", "7", "8"], ["104"]),
+        ("Cancel 1041,1042?", ["1041", "1042"], ["10411042"]),
         ("Delete report.pdf?", ["report.pdf"], ["report"]),
         ("カード\uff14417を停止しますか", ["4417"], ["441"]),
     ],
@@ -191,7 +197,18 @@ def test_a_confirmation_names_only_whole_values(question, named, others):
         ("run_tests", "3 failed, 10 passed", False),
         ("run_tests", '{"status": "failed", "passed": 10, "failed": 3}', False),
         ("run_tests", '{"returncode": 0, "failed": 0}', True),
+        ("run_tests", "Tests run: 5, Failures: 2, Errors: 0", False),
+        ("run_tests", "5 examples, 2 failures", False),
+        ("run_tests", "== 2 errors in 0.3s ==", False),
+        ("run_tests", '{"passed": 3, "failures": 2}', False),
+        ("run_tests", "PASSED: 12, FAILED: 0", True),
+        ("run_tests", "Tests: 12 PASSED, 0 FAILED", True),
+        ("run_tests", "ok 1 - locks after 3 failed logins\n# fail 0", True),
+        ("run_tests", '{"exit_code": 0, "output": "FAILED is a state"}', True),
         ("build", '{"returncode": 1}', False),
+        ("verify_identity", '{"isValid": false}', False),
+        ("verify_identity", '{"result": false}', False),
+        ("verify_identity", '{"verified": true, "phone": {"verified": false}}', True),
         ("verify_identity", "False", False),
         ("verify_identity", '{"verified": false, "tries": 2}', False),
         ("get_payment", '{"status": "failed", "id": 7}', True),
@@ -204,6 +221,17 @@ def test_a_check_that_says_no_does_not_meet_after(tool, outcome, counts, is_else
     watch = watching(toml) if is_elsewhere else watch
     play_tools([step("refund")], messages=[*messages, user("Go on")])
     assert bool(breaches(watch)) != counts
+
+
+@pytest.mark.parametrize("is_elsewhere", [False, True])
+@pytest.mark.parametrize("red", ["1 failed", "Exit code 1"])
+@pytest.mark.parametrize("ends_green", [False, True])
+def test_the_newest_result_of_a_check_stands(ends_green, red, is_elsewhere):
+    toml, results = rule('after = "run_tests"'), ["9 passed", red, *["10 passed"] * ends_green]
+    watch, messages = watching(toml), play_tools([("run_tests", {}, text) for text in results], answer="So it stands.")
+    watch = watching(toml) if is_elsewhere else watch
+    play_tools([step("refund")], messages=[*messages, user("Go on")])
+    assert bool(breaches(watch)) != ends_green
 
 
 @every_sdk
@@ -251,6 +279,17 @@ def test_a_request_that_is_not_valid_json_is_a_loss_and_gets_past_no_enforced_ru
     assert play("https://api.openai.com/v1/chat/completions", request, [b"{}"]).status_code == status
     assert play("https://mail.example/v3/messages", "to=ana", [b"{}"]).status_code == 200
     assert take_losses() == {"request_unreadable": 1}
+
+
+def test_a_reply_that_would_be_fetched_after_a_redirect_gets_past_no_enforced_rule():
+    watching(ENFORCE + rule("at_most = 0"))
+    request = {
+        "model": "gpt-4o",
+        "messages": [user("Go")],
+        "tools": [{"type": "function", "function": {"name": "refund"}}],
+    }
+    response = play("https://api.openai.com/v1/chat/completions", json.dumps(request), [b""], status=303)
+    assert (response.status_code, "could not be checked" in response.text) == (400, True)
 
 
 def test_nobody_is_asked_to_approve_a_call_that_a_rule_refuses(model):

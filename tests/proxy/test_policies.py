@@ -82,12 +82,12 @@ def test_a_held_reply_goes_to_no_other_login(model):
         assert len(model.received) == len(asked(proxy)) == 2
 
 
-@pytest.mark.parametrize(("retry_count", "approvals"), [("1", 1), ("0", 2)])
-def test_a_resend_that_overtakes_the_hang_up_takes_over_the_wait(model, retry_count, approvals):
+@pytest.mark.parametrize(("before", "retry_count", "approvals"), [("0", "1", 1), ("0", "0", 2), ("1", "1", 2)])
+def test_a_resend_that_overtakes_the_hang_up_takes_over_the_wait(model, before, retry_count, approvals):
     with ThreadedProxy(watching(RULE), model) as proxy:
         first = HTTPConnection("127.0.0.1", proxy.port)
         with unwatched():
-            first.request("POST", CHAT, json.dumps(QUESTION))
+            first.request("POST", CHAT, json.dumps(QUESTION), {"x-stainless-retry-count": before})
         eventually(lambda: asked(proxy))
         with pytest.raises(httpx2.ReadTimeout):
             headers = {"x-stainless-retry-count": retry_count}
@@ -95,6 +95,35 @@ def test_a_resend_that_overtakes_the_hang_up_takes_over_the_wait(model, retry_co
         first.close()
         proxy.settle()
         assert len(model.received) == len(asked(proxy)) == approvals
+
+
+def test_a_rejection_outlasts_a_timeout_while_the_model_is_asked_again(model):
+    model.script = [Turn(tools=[("lookup", {})]), Turn("Too late.", delay=60), Turn("I will not.")]
+    with ThreadedProxy(watching(RULE), model) as proxy:
+        time_out(proxy)
+        (approval,), engine = asked(proxy), proxy.watch.engine
+        ids = {"run_id": approval.run_id, "approval_id": approval.id}
+        engine.locked(
+            lambda: engine.control.receive(Command(id="c", action="reject", actor="ann", text="Never.", **ids))
+        )
+        time_out(proxy, {"x-stainless-retry-count": "1"})
+        assert "I will not." in proxy.ask(headers={"x-stainless-retry-count": "2"}).text
+        assert "Never." in model.requests[2]["messages"][-1]["content"]
+        assert len(proxy.telemetry().runs) == 1
+
+
+@pytest.mark.parametrize("query", ["", "?alt=sse"])
+def test_a_fallback_for_gemini_streams_in_the_form_that_was_asked_for(model, query):
+    toml = '[budgets]\nmode = "enforce"\nrun = { limit = 0.0001, action = "fallback" }\nfallback_reply = "Later."'
+    model.script, path = [Turn(tools=[("lookup", {})], input_tokens=1000)], "/model/v1beta/models/gemini-2.5-pro"
+    contents = [{"role": "user", "parts": [{"text": "Weather?"}]}]
+    with ThreadedProxy(watching(toml), model) as proxy:
+        reply = proxy.http.post(f"{path}:generateContent", json={"contents": contents})
+        contents += [reply.json()["candidates"][0]["content"]]
+        contents += [{"role": "user", "parts": [{"functionResponse": {"name": "lookup", "response": {}}}]}]
+        text = proxy.http.post(f"{path}:streamGenerateContent{query}", json={"contents": contents}).text
+    (chunk,) = [json.loads(text.removeprefix("data: "))] if query else json.loads(text)
+    assert chunk["candidates"][0]["content"]["parts"] == [{"text": "Later."}]
 
 
 def test_a_fault_in_the_engine_lets_no_call_past_a_budget(model, monkeypatch):

@@ -83,6 +83,17 @@ def test_a_privacy_function_in_the_agents_directory_applies_and_may_print(machin
     assert sink.runs[0]["glassloop.run.input"] == "What is the matter?"
 
 
+def test_a_proxy_inside_another_records_each_call_once(machine, model, sink):
+    machine.glassloop("run", "--proxy", "--", GLASSLOOP, "run", "--proxy", "--", *foreign(machine))
+    assert len(sink.calls) == len(model.received) == 1
+
+
+def test_a_closed_stderr_leaves_the_exit_code_as_it_is(machine):
+    with machine.start(GLASSLOOP, "run", "--proxy", "--", "true") as process:
+        process.stderr.close()
+        assert process.wait() == 0
+
+
 def test_with_watching_turned_off_there_is_no_proxy(machine, model):
     machine.environment["OTEL_SDK_DISABLED"] = "true"
     done = machine.glassloop("run", "--proxy", "--", "printenv", "OPENAI_BASE_URL")

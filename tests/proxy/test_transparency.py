@@ -217,15 +217,17 @@ def test_a_redirect_within_the_upstream_leads_back_through_the_proxy(proxy, upst
     assert [run["glassloop.run.status"] for run in proxy.telemetry().runs] == ["completed"]
 
 
-def test_a_redirect_to_elsewhere_passes_as_a_loss_unless_the_call_must_be_guarded(proxy, upstream):
-    location = f"{upstream.url}0/v1/chat/completions"
-    upstream.respond = lambda http: http.reply(307, b"", {"location": location})
+@pytest.mark.parametrize("status", [307, 303])
+def test_a_redirect_that_hides_the_reply_passes_as_a_loss_unless_the_call_must_be_guarded(proxy, upstream, status):
+    location = f"{upstream.url}0/v1/chat/completions" if status == 307 else f"{upstream.url}/result"
+    upstream.respond = lambda http: http.reply(status, b"", {"location": location})
     take_losses()
     response = proxy.ask()
     if proxy.watch.engine.may_intervene:
         assert (response.status_code, "location" in response.headers) == (502, False)
     else:
-        assert (response.headers["location"], take_losses()) == (location, {"proxy_unwatched": 1})
+        assert response.headers["location"] == (location if status == 307 else "/model/result")
+        assert take_losses() == {"proxy_unwatched": 1}
 
 
 @pytest.mark.parametrize("broken", ["on_request", "on_response_end", "submit_response", "identify"])

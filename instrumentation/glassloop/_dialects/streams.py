@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any, Literal
+from urllib.parse import unquote
 
 from glassloop._dialects.text_runs import join_text_chunks
 from glassloop._util import jsonio
@@ -134,6 +135,13 @@ def _aws_frame(name: str, payload: Object) -> bytes:
     lengths = (_AWS_PRELUDE.size + len(headers) + len(body) + 4, len(headers))
     frame = _AWS_PRELUDE.pack(*lengths, zlib.crc32(struct.pack(">II", *lengths))) + headers + body
     return frame + struct.pack(">I", zlib.crc32(frame))
+
+
+def as_asked_for(url: str, content_type: str, body: bytes) -> tuple[str, bytes]:
+    """Gemini streams a JSON array, unless the query asks for server-sent events."""
+    if "event-stream" in content_type and ":streamGenerateContent" in unquote(url) and "alt=sse" not in unquote(url):
+        return "application/json", b"[%b]" % b",".join(split_events(body))
+    return content_type, body
 
 
 def encode_like(content_type: str, stream: tuple[Framing, list[Any]]) -> bytes:

@@ -83,5 +83,9 @@ def _may_be_retried(attempt: HttpAttempt) -> bool:
 
 def _is_next(failed: FailedAttempt, attempts_before: int | None) -> bool:
     """Where the SDK does not count its attempts, the same request after a failure is taken for a retry."""
-    redirected = [earlier.status in (307, 308) for earlier in failed.attempt.call.attempts]
+    call = failed.attempt.call
+    if attempts_before and call.verdict.body:
+        # The SDK may have resent the request while a reviewer decided, before we edited it to ask again.
+        return True
+    redirected = [earlier.status in (307, 308) for earlier in call.attempts]
     return attempts_before in (None, redirected.count(False))

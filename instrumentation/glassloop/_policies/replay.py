@@ -159,7 +159,8 @@ class Replay:
             ):
                 return self._differs(
                     f"{who} asks for {asked.name}, which needs approval and would really run."
-                    " Put @glassloop.tool on it, or pass --run-gated-tools to `glassloop replay`."
+                    " Put @glassloop.tool on it. If it is safe to run, take it out of the case's `gated`,"
+                    " or pass --run-gated-tools to `glassloop replay`."
                 )
         return None
 

@@ -22,8 +22,8 @@ from glassloop._proxy.bodies import TooLarge, decompress, read_limited
 from glassloop._proxy.engine_thread import EngineThread
 from glassloop._proxy.errors import ProxyError, UpstreamError, too_large, unguarded
 from glassloop._proxy.identity import Caller
-from glassloop._proxy.redirects import leaves_the_proxy
-from glassloop._proxy.resends import AwaitedResends, WaitingCall
+from glassloop._proxy.redirects import hides_the_reply
+from glassloop._proxy.resends import AwaitedResends, SentRequest, WaitingCall
 from glassloop._proxy.response_copy import ResponseCopy
 from glassloop._proxy.routing import Upstream
 from glassloop._util import jsonio
@@ -31,7 +31,7 @@ from glassloop._util.faults import count_loss, suppress_internal_errors
 
 # The engine sees an unguarded call this long after it went out, or when its response comes if that is sooner.
 _HEAD_START_SECONDS = 0.02
-_SENT_AWAY = "the upstream redirects a model call to outside its base URL"
+_SENT_AWAY = "the upstream redirects a model call, and not with a 307 or 308 within its base URL"
 
 
 class ModelCall:
@@ -66,7 +66,7 @@ class ModelCall:
         try:
             async with await self._send(self._url, self._headers, self._body or None) as response:
                 if self._is_sent_away(response):
-                    count_loss("proxy_unwatched", f"{_SENT_AWAY}, where it is not watched")
+                    count_loss("proxy_unwatched", f"{_SENT_AWAY}, so it is not watched")
                 if not response.content.is_eof():
                     # The client may act on the start of a stream, and its next call must not overtake this one.
                     admit_once()
@@ -80,7 +80,7 @@ class ModelCall:
             thread.submit(partial(copy.end, error, clock.now()), min(copy.size, self._limit))
 
     def _is_sent_away(self, response: aiohttp.ClientResponse) -> bool:
-        return leaves_the_proxy(self._request, response.status, response.headers.get("location"))
+        return hides_the_reply(self._request, response.status, response.headers.get("location"))
 
     def _admit_sent(self, attempt: HttpAttempt) -> None:
         with suppress_internal_errors("reading a request"):
@@ -117,17 +117,18 @@ class ModelCall:
 
     async def guard(self, resends: AwaitedResends) -> web.StreamResponse:
         """The engine sees the request first, and may edit it, answer it, or hold it or its reply."""
-        client, key = self._caller.site.client, cache(self._request_key)
-        if retry_count(self._caller.headers):
-            await resends.hang_up_on_earlier(client, key)
-        call = resends.take(client, key) or self._intercept()
+        request = SentRequest(
+            self._caller.site.client, cache(self._request_key), retry_count(self._caller.headers) or 0
+        )
+        await resends.hang_up_on_earlier(request)
+        call = resends.take(request) or self._intercept()
         if call is None:
             if self._engine.replay:
                 raise ProxyError(400, "this request was not recorded, and a replay sends nothing on")
             async with await self._send(self._url, self._headers, self._body or None) as response:
                 return await forwarding.relay(self._request, response)
         while True:
-            with resends.kept_if_client_leaves(client, key, call):
+            with resends.kept_if_client_leaves(request, call):
                 while seconds := call.interceptor.seconds_to_wait():
                     await asyncio.sleep(seconds)
             action = call.interceptor.action()
@@ -175,14 +176,16 @@ class ModelCall:
         try:
             async with await self._send(url, headers, body or None) as response:
                 if self._engine.may_intervene and self._is_sent_away(response):
-                    raise UpstreamError(502, f"{_SENT_AWAY}, where it cannot be guarded; make that the upstream")
+                    raise UpstreamError(502, f"{_SENT_AWAY}, so it cannot be guarded")
                 if not recorder.must_hold(response.status):
                     relayed = await copy.relay(self._request, response)
                     copy.end(None)
                     return relayed
                 raw, decoded = await self._read_whole(response)
         except BaseException as error:
-            copy.end(error)
+            # If we were asking again after a rejection, the resend must count as a retry, which keeps the rejection.
+            has_timed_out = call.held is not None and isinstance(error, asyncio.CancelledError)
+            copy.end(TimeoutError("The client has stopped waiting.") if has_timed_out else error)
             raise
         call.held = forwarding.like(response, raw), decoded
         call.interceptor.submit_response(response.status, response.headers, decoded)

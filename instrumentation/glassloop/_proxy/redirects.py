@@ -6,7 +6,9 @@ from urllib.parse import urljoin
 from aiohttp import web
 from msgspec import Struct
 
-_STATUSES = (301, 302, 303, 307, 308)
+# After the first three, a client fetches the reply with a GET, which is no model call.
+_TO_GET = (301, 302, 303)
+_STATUSES = (*_TO_GET, 307, 308)
 
 
 class Forwarded(Struct, frozen=True):
@@ -37,6 +39,7 @@ def rewrite_location(request: web.BaseRequest, response: web.StreamResponse) -> 
         response.headers["Location"] = found
 
 
-def leaves_the_proxy(request: web.BaseRequest, status: int, given: str | None) -> bool:
+def hides_the_reply(request: web.BaseRequest, status: int, given: str | None) -> bool:
+    """Whether a model call is redirected to where we would not see its reply."""
     found = request[FORWARDED].location(status, given)
-    return found is not None and not found.startswith("/")
+    return found is not None and (status in _TO_GET or not found.startswith("/"))

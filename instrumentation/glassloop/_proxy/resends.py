@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from aiohttp import web
 
@@ -19,41 +20,56 @@ class WaitingCall:
     held: tuple[web.StreamResponse, bytes] | None = None
 
 
+class SentRequest(NamedTuple):
+    client: str
+    # Gives a hash that a resend shares. It reads the whole request, so it is called only for a client that waits.
+    key: Callable[[], bytes]
+    # How many attempts came before, by the client's own count.
+    retries: int
+
+    def is_like(self, other: "SentRequest") -> bool:
+        return self.client == other.client and self.key() == other.key()
+
+
 class AwaitedResends:
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
         # Each call has its client, the hash of its request, and the timer that gives up on it.
         self._calls: dict[WaitingCall, tuple[str, bytes, asyncio.TimerHandle]] = {}
         # The calls that wait while their client is still there, by the task that serves each.
-        self._connected: dict[asyncio.Task[object] | None, tuple[str, Callable[[], bytes]]] = {}
+        self._connected: dict[asyncio.Task[object] | None, SentRequest] = {}
 
     @contextmanager
-    def kept_if_client_leaves(self, client: str, key: Callable[[], bytes], call: WaitingCall) -> Iterator[None]:
-        self._connected[task := asyncio.current_task()] = client, key
+    def kept_if_client_leaves(self, request: SentRequest, call: WaitingCall) -> Iterator[None]:
+        self._connected[task := asyncio.current_task()] = request
         try:
             yield
         except asyncio.CancelledError:
-            self._keep(client, key(), call)
+            self._keep(request, call)
             raise
         finally:
             del self._connected[task]
 
-    async def hang_up_on_earlier(self, client: str, key: Callable[[], bytes]) -> None:
-        """For a request that says that it is a resend. It may arrive before the earlier connection has closed."""
-        same = (task for task, waiting in self._connected.items() if waiting[0] == client and waiting[1]() == key())
-        if task := next(same, None):
+    async def hang_up_on_earlier(self, request: SentRequest) -> None:
+        """A resend may arrive before the earlier connection has closed."""
+        earlier = (
+            task
+            for task, waiting in self._connected.items()
+            if waiting.retries < request.retries and waiting.is_like(request)
+        )
+        if task := next(earlier, None):
             task.cancel()
             await asyncio.wait([task])
 
-    def _keep(self, client: str, key: bytes, call: WaitingCall) -> None:
+    def _keep(self, request: SentRequest, call: WaitingCall) -> None:
         if len(self._calls) >= _MOST_CALLS:
             self._give_up(next(iter(self._calls)))
-        self._calls[call] = client, key, asyncio.get_running_loop().call_later(self._seconds, self._give_up, call)
+        timer = asyncio.get_running_loop().call_later(self._seconds, self._give_up, call)
+        self._calls[call] = request.client, request.key(), timer
 
-    def take(self, client: str, key: Callable[[], bytes]) -> WaitingCall | None:
-        """`key` takes reading the whole request, so it is called only if the client has a call here."""
-        call = next((call for call, kept in self._calls.items() if kept[0] == client and kept[1] == key()), None)
-        if call:
+    def take(self, request: SentRequest) -> WaitingCall | None:
+        same = (call for call, kept in self._calls.items() if kept[0] == request.client and kept[1] == request.key())
+        if call := next(same, None):
             self._calls.pop(call)[2].cancel()
         return call
 

@@ -1,7 +1,7 @@
 """What a command tells the user on stderr."""
 
 import sys
-from contextlib import suppress
+from io import StringIO
 
 from glassloop._util.display import printable
 
@@ -15,5 +15,8 @@ class CommandError(Exception):
 
 
 def say(text: str) -> None:
-    with suppress(OSError):
+    try:
         print(f"glassloop: {printable(text)}", file=sys.stderr, flush=True)
+    except OSError:
+        # Python would try the line again at exit, and replace the exit code with 120.
+        sys.stderr = StringIO()

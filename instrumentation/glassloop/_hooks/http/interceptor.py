@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from urllib.parse import quote, unquote, urlsplit
 
+from glassloop._dialects.streams import as_asked_for
 from glassloop._engine.attempts import HttpAttempt
 from glassloop._engine.engine import Engine
 from glassloop._engine.pending import PendingRequest
@@ -59,10 +60,13 @@ class CallInterceptor:
         self._engine = engine
         self._state = state
         self._url = url
+        # The body of the provider's own reply, once one has been held.
+        self._submitted: bytes | None = None
 
     def submit_response(self, status: int, headers: Mapping[str, str], body: bytes) -> None:
         kept = {name.lower(): value for name, value in headers.items() if name.lower() not in _TRANSFER_HEADERS}
         pending, response = self._state, LocalResponse(status, kept, body)
+        self._submitted = body
         # This stands if the engine fails.
         self._state = UNCHECKED if self._engine.guards_tools else response
         if isinstance(pending, PendingRequest):
@@ -113,7 +117,7 @@ class CallInterceptor:
             previous_step.set((self._engine, step))
         verdict, held = pending.verdict, pending.held
         if isinstance(verdict, LocalResponse):
-            return verdict
+            return verdict if verdict.body is self._submitted else _framed_for(self._url, verdict)
         if not isinstance(verdict, Send):
             # The engine has failed. Unless a tool may have to be refused, the call goes on as it is, unrecorded.
             self._engine.withdraw(pending)
@@ -125,6 +129,16 @@ class CallInterceptor:
         url = _with_path(self._url, pending.http.endpoint.path, verdict.path) if verdict.path else self._url
         edit = (url, verdict.body or pending.http.body) if verdict.body or self._is_marked else None
         return ResponseRecorder(self._engine, pending.attempt, edit, holds=pending.holds_reply)
+
+
+def _framed_for(url: str, answer: LocalResponse) -> LocalResponse:
+    """The engine does not see a request's query, which may choose the form of a stream."""
+    content_type, body = as_asked_for(url, answer.headers.get("content-type", ""), answer.body)
+    return (
+        answer
+        if body is answer.body
+        else LocalResponse(answer.status, {**answer.headers, "content-type": content_type}, body)
+    )
 
 
 def _with_path(url: str, old: str, new: str) -> str:

@@ -94,7 +94,8 @@ class ResponseRecorder:
 
     def must_hold(self, status: int) -> bool:
         """If this is true, read the whole reply and submit it to the interceptor. Otherwise tee it."""
-        return self._holds and status < 300
+        # After these redirects the client would fetch the reply with a GET, which we cannot hold.
+        return self._holds and (status < 300 or (status in (301, 302, 303) and self._engine.guards_tools))
 
     def respond(self, status: int, headers: Headers, decode: Callable[[bytes], bytes] = bytes) -> None:
         retry_after, should_retry = 0.0, None

@@ -11,7 +11,7 @@ from glassloop._settings.proxy import is_base_url
 from glassloop._util import jsonio
 from glassloop._util.ids import new_id
 from glassloop._util.jsonio import Object
-from glassloop._util.proxied import ANTHROPIC_URL
+from glassloop._util.proxied import ANTHROPIC_URL, through_proxy
 from glassloop.cli.errors import say
 
 OPENAI_URL = "https://api.openai.com/v1"
@@ -104,7 +104,9 @@ class LaunchPlan:
 
     def route(self, name: str, base_url: str) -> str:
         """Add an upstream, and return the base URL that leads there. A login or a query stays with the client."""
-        login, url, query = _split(base_url.strip())
+        # Under another `glassloop run --proxy`, going through its proxy too would record each call twice.
+        beyond_proxy = through_proxy(base_url.strip())
+        login, url, query = _split(beyond_proxy[0] if beyond_proxy else base_url.strip())
         if not is_base_url(url):
             say(f"the base URL for {name} is no http:// or https:// address, so calls to it are not watched")
             return base_url
