@@ -28,9 +28,23 @@ def test_a_thread_that_works_alone_gives_up_the_gil_and_never_waits(clock):
     assert clock.waits == [0] * 5
 
 
+@pytest.mark.parametrize(("switch_interval", "waits"), [(0.005, [0, 0.004]), (0.0001, [0])], ids=["agent", "proxy"])
+def test_a_thread_that_had_to_wait_for_the_gil_leaves_it_to_the_agent_for_a_while(
+    clock, monkeypatch, switch_interval, waits
+):
+    def sleep(seconds):
+        clock.waits.append(seconds)
+        clock.now += seconds + 0.001
+
+    monkeypatch.setattr(pacing.threads, "sleep", sleep)
+    monkeypatch.setattr(pacing, "sys", SimpleNamespace(getswitchinterval=lambda: switch_interval))
+    pacing.Turns().take()
+    assert clock.waits == waits
+
+
 def test_a_clock_that_is_set_back_holds_up_no_export(clock):
     turns = pacing.Turns()
     turns.take()
     clock.now -= 3600
     turns.take()
-    assert clock.waits == [0, 0.01]
+    assert clock.waits == [0, 0.02]

@@ -30,8 +30,10 @@ _INTERVAL_SECONDS = 1.0
 _HEAD_START_SECONDS = 0.1
 _METRICS_SECONDS = 5.0
 _QUEUE_BYTES = 64_000_000
-# With more than this in the queue, export starts at once, and takes turns only where they cost no time.
+# With more than this in the queue, export starts at once.
 _BACKLOG_BYTES = 4_000_000
+# With more than this, it takes turns only where they cost no time.
+_BEHIND_BYTES = 16_000_000
 # With more than this, the proxy slows its calls down. That leaves room for the calls that are under way.
 _FILLING_BYTES = 24_000_000
 _RECORD_BYTES = 1000
@@ -181,7 +183,7 @@ class Exporter:
             # Under the lock, or the export thread could use this turn up before the last records are in.
             if is_flush:
                 self._report_losses_at = self._report_metrics_at = 0.0
-            is_behind = self._waiting_bytes > _BACKLOG_BYTES
+            is_behind = self._waiting_bytes > _BEHIND_BYTES
             pace: Any = iter if is_flush or (is_behind and turns_cost_time()) else self._turns.paced
             self.make_records(pace)
             records, self._sampled = self._sampled, []

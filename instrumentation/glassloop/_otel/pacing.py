@@ -9,8 +9,11 @@ from glassloop._util import threads
 
 _Item = TypeVar("_Item")
 _TURN_SECONDS = 0.002
+_REST_SECONDS = 0.004
+# A sleep that ends this late has had to wait for the GIL.
+_LATE_SECONDS = 0.00025
 # An agent's tests may set the clock back.
-_LONGEST_WAIT_SECONDS = 0.01
+_LONGEST_WAIT_SECONDS = 0.02
 
 
 def turns_cost_time() -> bool:
@@ -34,6 +37,10 @@ class Turns:
         wait = min(max(0.0, self._free_at - now), _LONGEST_WAIT_SECONDS)
         self._free_at = now + wait + _TURN_SECONDS
         threads.sleep(wait)
+        if (woke := time.monotonic()) - now - wait > _LATE_SECONDS and turns_cost_time():
+            # The agent is at work. Without a rest, it would wait out a whole turn after each of its system calls.
+            self._free_at = max(self._free_at, woke) + _REST_SECONDS
+            threads.sleep(_REST_SECONDS)
         return time.monotonic() + _TURN_SECONDS
 
     def paced(self, items: Iterable[_Item]) -> Iterator[_Item]:
