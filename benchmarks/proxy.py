@@ -25,7 +25,7 @@ STEPS = 10
 ROUNDS = 3
 CALLS = 50_000
 # Calls each second, or 0 for as many as a proxy takes. LiteLLM can keep up with the first on a slow machine.
-PACES = {"30 calls a second": 30, "no pause": 0}
+PACES = {"30 calls a second": 30, "80 calls a second": 80, "no pause": 0}
 HEADERS = {"content-type": "application/json", "authorization": "Bearer sk-dummy-key-for-the-benchmark"}
 _PROSE = " ".join(
     random.Random(1).choices([word for word in " ".join(topics.values()).split() if word.isalpha()], k=10**6)
