@@ -186,7 +186,7 @@ def test_these_do_not_confirm(text):
     ],
 )
 def test_a_confirmation_names_only_whole_values(question, named, others):
-    assert [value for value in named + others if mentions(question, value)] == named
+    assert [value for value in named + others if mentions(question, [value])] == named
 
 
 @pytest.mark.parametrize("is_elsewhere", [False, True])

@@ -33,9 +33,8 @@ FORWARDED = web.RequestKey("forwarded", Forwarded)
 
 
 def rewrite_location(request: web.BaseRequest, response: web.StreamResponse) -> None:
-    if FORWARDED in request and (
-        found := request[FORWARDED].location(response.status, response.headers.get("location"))
-    ):
+    forwarded = request.get(FORWARDED)
+    if forwarded and (found := forwarded.location(response.status, response.headers.get("location"))):
         response.headers["Location"] = found
 
 

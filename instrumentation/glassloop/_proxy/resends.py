@@ -27,8 +27,8 @@ class SentRequest(NamedTuple):
     # How many attempts came before, by the client's own count.
     retries: int
 
-    def is_like(self, other: "SentRequest") -> bool:
-        return self.client == other.client and self.key() == other.key()
+    def is_resend_of(self, other: "SentRequest") -> bool:
+        return self.retries > other.retries and self.client == other.client and self.key() == other.key()
 
 
 class AwaitedResends:
@@ -52,11 +52,7 @@ class AwaitedResends:
 
     async def hang_up_on_earlier(self, request: SentRequest) -> None:
         """A resend may arrive before the earlier connection has closed."""
-        earlier = (
-            task
-            for task, waiting in self._connected.items()
-            if waiting.retries < request.retries and waiting.is_like(request)
-        )
+        earlier = (task for task, waiting in self._connected.items() if request.is_resend_of(waiting))
         if task := next(earlier, None):
             task.cancel()
             await asyncio.wait([task])

@@ -7,7 +7,7 @@ from glassloop._model import names
 from glassloop._protocol.runs import RunFilter, RunSummary
 from glassloop_server.store.reader import Reader
 from glassloop_server.store.run_filter import run_conditions, run_order
-from glassloop_server.store.score_sql import FLAGGED
+from glassloop_server.store.score_sql import WENT_WRONG
 
 # A guard or a budget changed their course without stopping them. A hint does not count.
 _CUT_SHORT = (
@@ -18,7 +18,7 @@ _CUT_SHORT = (
 
 def _condition(wanted: RunFilter, others: Collection[str]) -> tuple[str, dict[str, Any]]:
     where, parameters = run_conditions(wanted)
-    went_wrong = f"{FLAGGED} OR id IN ({_CUT_SHORT}) OR id IN {{others:Array(String)}}"
+    went_wrong = f"{WENT_WRONG} OR id IN ({_CUT_SHORT}) OR id IN {{others:Array(String)}}"
     return f"{where} AND ({went_wrong})", parameters | {"others": list(others)}
 
 

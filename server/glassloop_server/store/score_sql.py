@@ -6,13 +6,14 @@ from glassloop._model.scores import SOURCES
 from glassloop._protocol.scores import GRADERS, ScoreCondition, parse_conditions, shown_score
 from glassloop_server.store.models import FAILED_STATUSES
 
-# A label of the user's own means nothing to us, whatever its words. An outcome may have been corrected since.
-NEGATIVE = (
-    "SELECT run_id FROM evaluations FINAL WHERE kind = 'boolean' AND (label IN ('negative', 'fail')"
-    " OR label = 'failure' AND run_id IN (SELECT run_id FROM run_scores WHERE label = 'failure'))"
-)
-# These two are conditions on the view `runs`.
-FLAGGED = f"(status IN {FAILED_STATUSES} OR id IN (SELECT run_id FROM findings) OR id IN ({NEGATIVE}))"
+# A label of the user's own means nothing to us, whatever its words.
+NEGATIVE = "SELECT run_id FROM evaluations FINAL WHERE label IN ('negative', 'fail', 'failure') AND kind = 'boolean'"
+_CORRECTED = "label = 'failure' AND run_id NOT IN (SELECT run_id FROM run_scores WHERE label = 'failure')"
+# The rest are conditions on the view `runs`.
+_FAULTY = f"status IN {FAILED_STATUSES} OR id IN (SELECT run_id FROM findings)"
+WENT_WRONG = f"({_FAULTY} OR id IN ({NEGATIVE} AND NOT ({_CORRECTED})))"
+# For the judge's sample, a run stays flagged after its outcome is corrected, since that is why it was taken.
+FLAGGED = f"({_FAULTY} OR id IN ({NEGATIVE}))"
 HAS_ANSWER = "(status = 'completed' AND output != '')"
 
 # Of a run's scores that share a name, the first in this order stands for the name.

@@ -134,11 +134,9 @@ class CallInterceptor:
 def _framed_for(url: str, answer: LocalResponse) -> LocalResponse:
     """The engine does not see a request's query, which may choose the form of a stream."""
     content_type, body = as_asked_for(url, answer.headers.get("content-type", ""), answer.body)
-    return (
-        answer
-        if body is answer.body
-        else LocalResponse(answer.status, {**answer.headers, "content-type": content_type}, body)
-    )
+    if body is answer.body:
+        return answer
+    return LocalResponse(answer.status, {**answer.headers, "content-type": content_type}, body)
 
 
 def _with_path(url: str, old: str, new: str) -> str:

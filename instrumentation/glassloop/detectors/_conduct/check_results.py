@@ -38,8 +38,8 @@ def _says_no(value: Any, depth: int = 0) -> bool:
         return any(codes)
     if value is False or jsonio.string(fields.get("status")).lower().startswith("fail"):
         return True
-    if any(
-        item is False if _VERDICT.fullmatch(key) else _FAILURES.fullmatch(key) and item for key, item in fields.items()
-    ):
+    if any(item is False for key, item in fields.items() if _VERDICT.fullmatch(key)):
+        return True
+    if any(item for key, item in fields.items() if _FAILURES.fullmatch(key)):
         return True
     return depth < 2 and any(_says_no(fields[key], depth + 1) for key in _WRAPPERS if key in fields)

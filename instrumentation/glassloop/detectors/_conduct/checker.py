@@ -214,7 +214,7 @@ def _causes(run: Run, rule: ConductRule, arguments: Any) -> Iterator[str]:
         confirmed = run.states.of(_RunConduct).confirmed
         if not confirmed:
             yield "the user's last message does not confirm it"
-        elif not all(mentions(confirmed, value) for tie in ties or () for value in tie):
+        elif not mentions(confirmed, {value for tie in ties or () for value in tie}):
             yield f"what the user confirmed did not name this {same}"
 
 

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 _READ = 4000
 _LONGEST_BARE_YES = 40
@@ -10,7 +10,7 @@ _GROUP_DIGITS = 3
 _SENTENCE = re.compile(r"[^.!?\n。]+[.!?。]*")
 # A yes must open its clause, after at most these words. "My boss has to say yes" is none.
 _LEAD_IN = (
-    r"(?:^|[,;:\u2013\u2014]|\s-|\b(?:and|so)\b)\W*"
+    r"(?:^|[,;:\u2013\u2014]|\s-|\b(?:and|so)\b)\W{0,9}"
     r"(?:(?:oh|ok|okay|alright|great|good|fine|perfect|sure|absolutely|definitely|thanks|thank you|i said|then|just"
     r"|please|let's|you (?:can|may)|feel free to|we can|that|this|it|all|everything"
     r"|(?:i|we)(?: think i)?(?:'d| would)? (?:like|want) (?:you )?to|(?:i|we)(?:'m| am|'re) ready to"
@@ -69,13 +69,16 @@ def confirms(message: str, own_words: Sequence[str]) -> bool:
     return False
 
 
-def mentions(text: str, value: str) -> bool:
-    """Whether the text holds the whole value. "$1,500.00" holds 1500 and not 500, and "A-44-17" does not hold A-44."""
-    text, value = (_FIGURE.sub(_plain_figure, _plain(one)) for one in (text, value))
+def mentions(text: str, values: Iterable[str]) -> bool:
+    """Whether the text holds each value whole. "$1,500.00" holds 1500 and not 500, and "A-44-17" does not hold A-44."""
+    text, *plain = (_FIGURE.sub(_plain_figure, _plain(one)) for one in (text, *values))
+    return all(re.search(_whole(value), text) for value in plain)
+
+
+def _whole(value: str) -> str:
     # A comma may part a list of long ids, but a short value beside one may be a piece of a figure.
     joints = r".\-" if len(value) > _GROUP_DIGITS else r".,\-"
-    whole = rf"(?<!{_LETTER})(?<!\d[{joints}]){re.escape(value)}(?![.\-]?{_LETTER}|[{joints}]\d)"
-    return re.search(whole, text) is not None
+    return rf"(?<!{_LETTER})(?<!\d[{joints}]){re.escape(value)}(?![.\-]?{_LETTER}|[{joints}]\d)"
 
 
 def _plain_figure(found: re.Match[str]) -> str:
