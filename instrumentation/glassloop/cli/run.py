@@ -129,7 +129,7 @@ def start_server_if_local(destination: Destination) -> None:
 
 def _no_calls(proxy: bool) -> str:
     if is_turned_off():
-        return "watched nothing, because OTEL_SDK_DISABLED is true"
+        return "saw no model calls, because OTEL_SDK_DISABLED is true"
     if proxy:
         return f"saw no model calls. An agent that sets its own base URL must take it from {URL_VARIABLE}"
     return "saw no model calls. If there were some, try: glassloop doctor. Outside Python, use: glassloop run --proxy"
