@@ -288,3 +288,14 @@ def test_busy_processes_stop_sharing_series_so_they_cannot_collide(monkeypatch):
         return len({(point.attributes["glassloop.writer"], point.time_unix_nano) for point in points})
 
     assert [distinct_samples() for _ in range(70)] == [1] * 60 + [32] * 10
+
+
+def test_idle_totals_are_repeated_several_times_within_a_minute(monkeypatch):
+    clock = SimpleNamespace(now=1000.0)
+    monkeypatch.setattr("glassloop._otel.metrics.time", SimpleNamespace(monotonic=lambda: clock.now))
+    meter, sent = Meter({"service.name": "shop"}, "standard", []), []
+    meter.observe(LossRecord("id", 0, "queue_full", 1))
+    for second in range(0, 60, 5):
+        clock.now = 1000.0 + second
+        sent += [second] * bool(meter.collect())
+    assert sent == [0, 10, 20, 30, 40, 50]
