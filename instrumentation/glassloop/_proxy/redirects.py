@@ -6,9 +6,9 @@ from urllib.parse import urljoin
 from aiohttp import web
 from msgspec import Struct
 
-# After the first three, a client fetches the reply with a GET, which is no model call.
-_TO_GET = (301, 302, 303)
-_STATUSES = (*_TO_GET, 307, 308)
+from glassloop._hooks.http.recorder import REDIRECTS_TO_GET
+
+_STATUSES = (*REDIRECTS_TO_GET, 307, 308)
 
 
 class Forwarded(Struct, frozen=True):
@@ -41,4 +41,4 @@ def rewrite_location(request: web.BaseRequest, response: web.StreamResponse) -> 
 def hides_the_reply(request: web.BaseRequest, status: int, given: str | None) -> bool:
     """Whether a model call is redirected to where we would not see its reply."""
     found = request[FORWARDED].location(status, given)
-    return found is not None and (status in _TO_GET or not found.startswith("/"))
+    return found is not None and (status in REDIRECTS_TO_GET or not found.startswith("/"))

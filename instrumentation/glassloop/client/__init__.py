@@ -163,10 +163,8 @@ class ApiClient:
         self, run: str, name: str, value: bool | float | str, reason: str = "", user: str = "", scope: str = "run"
     ) -> str:
         """Returns the run's full id."""
-        run_id, body = (
-            self._id_to_score(run),
-            {"name": name, "value": value, "reason": reason, "user": user, "scope": scope},
-        )
+        run_id = self._id_to_score(run)
+        body = {"name": name, "value": value, "reason": reason, "user": user, "scope": scope}
         self._call("POST", object, "runs", run_id, "scores", body=body, login=_login())
         return run_id
 

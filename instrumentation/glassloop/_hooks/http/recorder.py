@@ -16,6 +16,8 @@ from glassloop._engine.request import Headers
 from glassloop._model.calls import Attempt, Endpoint
 from glassloop._util.faults import suppress_internal_errors
 
+# After these a client fetches the reply with a GET, which is no model call and cannot be held.
+REDIRECTS_TO_GET = (301, 302, 303)
 # One client can send through another, as httpx does with an aiohttp transport. The outer one is watched.
 _sending: "ContextVar[ResponseRecorder | bool]" = ContextVar("glassloop_sending", default=False)
 
@@ -94,8 +96,7 @@ class ResponseRecorder:
 
     def must_hold(self, status: int) -> bool:
         """If this is true, read the whole reply and submit it to the interceptor. Otherwise tee it."""
-        # After these redirects the client would fetch the reply with a GET, which we cannot hold.
-        return self._holds and (status < 300 or (status in (301, 302, 303) and self._engine.guards_tools))
+        return self._holds and (status < 300 or (status in REDIRECTS_TO_GET and self._engine.guards_tools))
 
     def respond(self, status: int, headers: Headers, decode: Callable[[bytes], bytes] = bytes) -> None:
         retry_after, should_retry = 0.0, None
