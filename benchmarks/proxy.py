@@ -89,13 +89,22 @@ class Target:
         time.sleep(1.5)
         return times
 
+    def _proc_files(self, name: str) -> list[str]:
+        """A file under /proc, of the proxy's process and of each of its children."""
+        own = str(self.process and self.process.pid)
+        children = [
+            child for task in Path("/proc", own, "task").iterdir() for child in (task / "children").read_text().split()
+        ]
+        return [Path("/proc", pid, name).read_text() for pid in (own, *children)]
+
     def megabytes(self, field: str = "VmRSS") -> float:
-        status = Path(f"/proc/{self.process and self.process.pid}/status").read_text()
-        return int(status.partition(f"{field}:")[2].split()[0]) * 1024 / 1e6
+        return (
+            sum(int(status.partition(f"{field}:")[2].split()[0]) for status in self._proc_files("status")) * 1024 / 1e6
+        )
 
     def processor_seconds(self) -> float:
-        fields = Path(f"/proc/{self.process and self.process.pid}/stat").read_text().rpartition(")")[2].split()
-        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+        stats = [stat.rpartition(")")[2].split() for stat in self._proc_files("stat")]
+        return sum(int(fields[11]) + int(fields[12]) for fields in stats) / os.sysconf("SC_CLK_TCK")
 
 
 def ask(port: int, method: str, path: str) -> bytes:

@@ -91,7 +91,7 @@ def test_clients_that_do_the_same_at_once_each_get_a_whole_run(proxy, model):
 
 @pytest.mark.parametrize("by_id", [False, True])
 def test_the_next_request_may_come_before_the_upstream_has_closed_its_stream(model, by_id, monkeypatch):
-    monkeypatch.setattr("glassloop._proxy.model_call._HEAD_START_SECONDS", 60)
+    monkeypatch.setattr("glassloop._proxy.engine_client._HEAD_START_SECONDS", 60)
     model.script = [Turn(tools=[("lookup", {})], stall_after=99), Turn("Sunny.", id="reply-2")]
     request = {"model": "gpt-4o", "input": QUESTION["messages"]}
     with (

@@ -37,7 +37,7 @@ def exchanges_of(path):
 def proxy():
     hosts = {urlsplit(item["url"])[:2] for path in RECORDINGS for item in exchanges_of(path)}
     upstreams = {host.replace(":", "_"): f"{scheme}://{host}" for scheme, host in hosts}
-    with Upstream() as upstream, ThreadedProxy(None, upstream, upstreams=upstreams) as proxy:
+    with Upstream() as upstream, ThreadedProxy(Watch(), upstream, upstreams=upstreams) as proxy:
         proxy.upstream = upstream
         yield proxy
 

@@ -3,7 +3,6 @@
 import gzip
 import json
 import threading
-import time
 import zlib
 
 import brotli
@@ -246,25 +245,12 @@ def test_a_fault_in_watching_fails_no_request(upstream, monkeypatch, broken):
 
 
 def test_with_nothing_enforced_the_request_goes_out_before_the_engine_sees_it(upstream, monkeypatch):
-    monkeypatch.setattr("glassloop._proxy.model_call._HEAD_START_SECONDS", 60)
+    monkeypatch.setattr("glassloop._proxy.engine_client._HEAD_START_SECONDS", 60)
     watch, runs_at_arrival = Watch(), []
     upstream.respond = lambda http: (runs_at_arrival.extend(watch.so_far().runs), http.reply(200, REPLY))
     with ThreadedProxy(watch, upstream) as proxy:
         proxy.ask()
         assert (len(runs_at_arrival), len(proxy.telemetry().runs)) == (0, 1)
-
-
-def test_a_busy_engine_holds_up_no_client_until_too_much_waits_and_times_stay_true(model, monkeypatch):
-    monkeypatch.setattr("glassloop._proxy.engine_thread._MOST_WAITING_BYTES", 50_000)
-    with ThreadedProxy(Watch(), model) as proxy:
-        with proxy.watch.engine._lock:
-            assert [proxy.ask().status_code for _ in range(3)] == [200] * 3
-            with pytest.raises(httpx2.ReadTimeout):
-                proxy.http.post(CHAT, json=QUESTION, timeout=httpx2.Timeout(60, read=0.3))
-            freed_at = time.time_ns()
-        assert proxy.ask().status_code == 200
-        assert [call.end < freed_at for call in proxy.telemetry().calls] == [True, True, True, False]
-    assert len(model.received) == 4
 
 
 def test_a_slow_call_shows_while_it_lasts(model):

@@ -4,12 +4,17 @@ import asyncio
 import re
 import socket
 import threading
+from types import SimpleNamespace
 
 import aiohttp
 import httpx2
 
 from glassloop._hooks.http.recorder import unwatched
+from glassloop._proxy.engine_client import EngineClient
+from glassloop._proxy.engine_server import EngineServer
+from glassloop._proxy.messages import Admit, Caller, ModelRequest
 from glassloop._proxy.server import Proxy
+from glassloop._runs.call_site import CallSite
 from glassloop._settings.proxy import ProxySettings
 from tests.support.loopback import Loopback
 from tests.support.processes import GLASSLOOP
@@ -41,26 +46,45 @@ def client(url, **options):
 
 
 class ThreadedProxy:
+    """The engine's side runs on another thread, and not in another process, so that a test can look into it."""
+
     def __init__(self, watch, upstream, *, token="", upstreams=None, **settings):
         """Whatever `upstreams` says, every request goes to the server `upstream`."""
-        self.watch = watch
-        self.is_export_behind = lambda: False
+        self._watch = watch
         self._settings = ProxySettings(upstreams or {"model": upstream.url}, **settings)
+        ours, self.engines_end = socket.socketpair()
+        ours.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4096)
+        self._engine_thread = threading.Thread(target=self._serve_engine, daemon=True)
+        self._engine_thread.start()
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
-        self.port = self._call(self._start(upstream.port, token))
+        self.port = self._call(self._start(ours, upstream.port, token))
         self.url = f"http://127.0.0.1:{self.port}"
         self.http = client(self.url)
 
-    async def _start(self, port, token):
+    @property
+    def watch(self):
+        return self._watch
+
+    @watch.setter
+    def watch(self, watch):
+        self._watch = watch
+        self._engine_server.report_mode()
+        self.settle()
+
+    def _serve_engine(self):
+        services = SimpleNamespace(
+            engine=lambda *_: self.watch.engine, engines=lambda: [self.watch.engine], let_export_catch_up=lambda: None
+        )
+        with self.engines_end as end, end.makefile("rb") as source, end.makefile("wb", 0) as answers:
+            self._engine_server = EngineServer(services, self._settings.max_body_bytes, source, answers)
+            self._engine_server.serve()
+
+    async def _start(self, pipe, port, token):
+        self.engine_client = EngineClient(*await asyncio.open_connection(sock=pipe))
+        await self.engine_client.start()
         with unwatched():
-            self._proxy = Proxy(
-                self._settings,
-                lambda *_: self.watch.engine,
-                LoopbackConnector(port),
-                token=token,
-                is_export_behind=lambda: self.is_export_behind(),
-            )
+            self._proxy = Proxy(self._settings, self.engine_client, LoopbackConnector(port), token=token)
             return await self._proxy.start("127.0.0.1", 0)
 
     def _call(self, work):
@@ -72,6 +96,9 @@ class ThreadedProxy:
     def __exit__(self, *error):
         self.http.close()
         self._call(self._proxy.stop(0.1))
+        self._call(self.engine_client.close())
+        self._engine_thread.join(60)
+        self._call(asyncio.wait([self.engine_client.ended]))
         self._loop.call_soon_threadsafe(self._loop.stop)
 
     def ask(self, path="/model", headers=None, **request):
@@ -83,7 +110,9 @@ class ThreadedProxy:
         async def wait():
             while self._proxy._in_flight:
                 await asyncio.sleep(0.002)
-            await self._proxy._engine_thread.has_caught_up()
+            # Messages are taken in order, and this request is no model call.
+            request = ModelRequest(Caller("", {}, CallSite()), "http://127.0.0.1/v1/responses/none", b"")
+            await self.engine_client.ask(Admit(-1, request))
 
         self._call(asyncio.wait_for(wait(), 60))
 

@@ -34,8 +34,6 @@ _QUEUE_BYTES = 64_000_000
 _BACKLOG_BYTES = 4_000_000
 # With more than this, it takes turns only where they cost no time.
 _BEHIND_BYTES = 16_000_000
-# With more than this, the proxy slows its calls down. That leaves room for the calls that are under way.
-_FILLING_BYTES = 24_000_000
 _RECORD_BYTES = 1000
 _METRICS_BYTES = 50_000
 _LIMIT_VARIABLE = "OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT"
@@ -69,7 +67,9 @@ class Exporter:
         self._queue: deque[tuple[Record | Deferred, int]] = deque()
         # Each has one writer, so the difference needs no lock.
         self._bytes_queued = self._bytes_taken = 0
-        self._wake: SimpleQueue[None] = SimpleQueue()
+        # An event that is put here is set after the export.
+        self._wake: SimpleQueue[threads.Event | None] = SimpleQueue()
+        self._awaited: threads.Event | None = None
         self._jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._summary = ExitSummaryWriter.if_wanted()
         self._results = RunResultsWriter.if_wanted()
@@ -100,9 +100,12 @@ class Exporter:
     def _waiting_bytes(self) -> int:
         return self._bytes_queued - self._bytes_taken
 
-    @property
-    def is_filling_up(self) -> bool:
-        return self._waiting_bytes > _FILLING_BYTES
+    def catch_up(self, most_bytes: int, timeout: float) -> None:
+        """Waits for an export if more than this is queued, unless the last one that was waited for is still going."""
+        if self._waiting_bytes > most_bytes and (self._awaited is None or self._awaited.is_set()):
+            self._awaited = threads.Event()
+            self._wake.put(self._awaited)
+            self._awaited.wait(timeout)
 
     def _keep(self, record: Record) -> bool:
         self._sampled.append(record)
@@ -155,12 +158,15 @@ class Exporter:
 
     def _run(self) -> None:
         while True:
+            awaited = None
             with suppress(Empty):
-                self._wake.get(timeout=_INTERVAL_SECONDS)
-                # The agent is in the middle of the large request that woke us, and should send it undisturbed.
-                threads.sleep(_HEAD_START_SECONDS)
+                if (awaited := self._wake.get(timeout=_INTERVAL_SECONDS)) is None:
+                    # The agent is in the middle of the large request that woke us, and should send it undisturbed.
+                    threads.sleep(_HEAD_START_SECONDS)
             with suppress_internal_errors("exporting"):
                 self._export()
+            if awaited:
+                awaited.set()
 
     def make_records(self, pace: Any = iter) -> None:
         """Makes the queued records, and shows them to the observers. They are encoded and sent at the next export."""

@@ -2,11 +2,16 @@
 
 from contextlib import suppress
 from io import BytesIO
+from typing import TYPE_CHECKING
 
-from aiohttp import StreamReader
 from urllib3 import HTTPResponse
 from urllib3.exceptions import DecodeError
 
+if TYPE_CHECKING:
+    # The engine process has no other use for aiohttp, which takes 20 MB.
+    from aiohttp import StreamReader
+
+REPLY_TOO_LARGE = "proxy_reply_too_large", "a reply over proxy.max_body_megabytes was passed on, but not read whole"
 _PIECE_BYTES = 65_536
 
 
@@ -14,7 +19,7 @@ class TooLarge(ValueError):
     pass
 
 
-async def read_limited(stream: StreamReader, limit: int) -> bytes:
+async def read_limited(stream: "StreamReader", limit: int) -> bytes:
     chunks = []
     while chunk := await stream.readany():
         chunks.append(chunk)

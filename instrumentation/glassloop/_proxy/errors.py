@@ -1,7 +1,5 @@
 """The proxy's own error responses."""
 
-from aiohttp import web
-
 from glassloop._util import jsonio
 
 
@@ -19,9 +17,6 @@ class ProxyError(Exception):
         message = f"glassloop proxy: {self}"
         error = {"message": message, "type": "glassloop_proxy", "code": self.status}
         return jsonio.dumps({"type": "error", "error": error, "message": message})
-
-    def response(self) -> web.Response:
-        return web.Response(status=self.status, body=self.body, content_type="application/json", headers=self.headers)
 
 
 class UpstreamError(ProxyError):

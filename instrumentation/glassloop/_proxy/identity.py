@@ -9,12 +9,11 @@ from functools import partial
 from urllib.parse import unquote
 
 from aiohttp import web
-from msgspec import Struct
 from msgspec.structs import replace
 
-from glassloop._engine.request import Headers
 from glassloop._model import names
 from glassloop._proxy.access import TOKEN_HEADER
+from glassloop._proxy.messages import Caller, header_text
 from glassloop._proxy.routing import LABELS
 from glassloop._proxy.sessions import NamedSession, read_session
 from glassloop._runs.call_site import CallSite, Session
@@ -28,15 +27,6 @@ _TRACEPARENT = re.compile(r"[\da-f]{2}-(?!0{32})([\da-f]{32})-(?!0{16})([\da-f]{
 _RELEASE = re.compile(r"(?i)(?:claude|codex|gemini|opencode)[\w\- ]{0,30}/(\d[\w.\-]{0,30})")
 # A login's token is replaced while the agent works, so it cannot tell one client from another.
 _SHORT_LIVED = re.compile(rb"(?i:bearer) (?:eyJ|ya29\.|sk-ant-oat)")
-
-
-class Caller(Struct, frozen=True):
-    # Empty for the proxy's own.
-    service: str
-    headers: Headers
-    site: CallSite
-    # Marks demo history or a trial. Empty for the user's own traffic.
-    origin: str = ""
 
 
 class Callers:
@@ -53,7 +43,7 @@ class Callers:
             headers.setdefault(b"x-goog-api-key", key.encode(errors="replace"))
         if token := in_path.get("token"):
             headers.setdefault(TOKEN_HEADER.encode(), token.encode(errors="replace"))
-        header = partial(_header, headers)
+        header = partial(header_text, headers)
         given = {name: (unquote(header(f"x-glassloop-{name}")) or in_path.get(name, "")).strip() for name in LABELS}
         named = read_session(request.headers, given["session"])
         session_id = self._root_of(named) if named else ""
@@ -98,7 +88,3 @@ def _holder_of(key: bytes) -> bytes:
         claims = jsonio.obj(jsonio.loads(urlsafe_b64decode(key.split(b".")[1] + b"==")))
         return jsonio.dumps([claims.get("iss"), claims.get("sub")])
     return b""
-
-
-def _header(headers: Headers, name: str) -> str:
-    return headers.get(name.encode(), b"").decode(errors="replace")

@@ -3,21 +3,11 @@
 import asyncio
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import NamedTuple
 
-from aiohttp import web
-
-from glassloop._hooks.http.interceptor import CallInterceptor
+from glassloop._proxy.guarded_call import GuardedCall
 
 _MOST_CALLS = 1000
-
-
-@dataclass(eq=False, slots=True)
-class WaitingCall:
-    interceptor: CallInterceptor
-    # A reply that is held: the response as it came, and its body as the engine was given it.
-    held: tuple[web.StreamResponse, bytes] | None = None
 
 
 class SentRequest(NamedTuple):
@@ -35,17 +25,20 @@ class AwaitedResends:
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
         # Each call has its client, the hash of its request, and the timer that gives up on it.
-        self._calls: dict[WaitingCall, tuple[str, bytes, asyncio.TimerHandle]] = {}
+        self._calls: dict[GuardedCall, tuple[str, bytes, asyncio.TimerHandle]] = {}
         # The calls that wait while their client is still there, by the task that serves each.
         self._connected: dict[asyncio.Task[object] | None, SentRequest] = {}
 
     @contextmanager
-    def kept_if_client_leaves(self, request: SentRequest, call: WaitingCall) -> Iterator[None]:
+    def kept_if_client_leaves(self, request: SentRequest, call: GuardedCall) -> Iterator[None]:
         self._connected[task := asyncio.current_task()] = request
         try:
             yield
         except asyncio.CancelledError:
-            self._keep(request, call)
+            if call.is_worth_keeping:
+                self._keep(request, call)
+            else:
+                call.withdraw()
             raise
         finally:
             del self._connected[task]
@@ -57,13 +50,13 @@ class AwaitedResends:
             task.cancel()
             await asyncio.wait([task])
 
-    def _keep(self, request: SentRequest, call: WaitingCall) -> None:
+    def _keep(self, request: SentRequest, call: GuardedCall) -> None:
         if len(self._calls) >= _MOST_CALLS:
             self._give_up(next(iter(self._calls)))
         timer = asyncio.get_running_loop().call_later(self._seconds, self._give_up, call)
         self._calls[call] = request.client, request.key(), timer
 
-    def take(self, request: SentRequest) -> WaitingCall | None:
+    def take(self, request: SentRequest) -> GuardedCall | None:
         same = (call for call, kept in self._calls.items() if kept[0] == request.client and kept[1] == request.key())
         if call := next(same, None):
             self._calls.pop(call)[2].cancel()
@@ -73,6 +66,6 @@ class AwaitedResends:
         for call in list(self._calls):
             self._give_up(call)
 
-    def _give_up(self, call: WaitingCall) -> None:
+    def _give_up(self, call: GuardedCall) -> None:
         self._calls.pop(call)[2].cancel()
-        call.interceptor.withdraw()
+        call.withdraw()

@@ -4,18 +4,16 @@ import asyncio
 import errno
 import logging
 import time
-from collections.abc import Callable
 
 import aiohttp
 from aiohttp import web
 
 from glassloop._dialects import dialect_for, polled_id
-from glassloop._engine.engine import Engine
 from glassloop._hooks.http.recorder import endpoint_of
 from glassloop._proxy import forwarding
 from glassloop._proxy.access import check_access
 from glassloop._proxy.bodies import TooLarge, read_limited
-from glassloop._proxy.engine_thread import EngineThread
+from glassloop._proxy.engine_client import EngineClient
 from glassloop._proxy.errors import ProxyError, ReplyBrokeOff, too_large, unguarded
 from glassloop._proxy.identity import Callers
 from glassloop._proxy.model_call import ModelCall
@@ -31,7 +29,6 @@ from glassloop._util.proxied import WATCHED, upstream_url
 _IDLE_SECONDS = 75.0
 _UPLOAD_SECONDS = 300.0
 _BACKLOG = 1024
-_EXPORT_WAIT_SECONDS = 2.0
 _TOO_MANY = ProxyError(503, "there are more connections than proxy.max_connections")
 
 
@@ -39,23 +36,18 @@ class Proxy:
     def __init__(
         self,
         settings: ProxySettings,
-        engine_for: Callable[[str, str], Engine],
+        engine: EngineClient,
         connector: aiohttp.BaseConnector,
         *,
         token: str = "",
         is_private: bool = False,
         names_coding_agents: bool = False,
-        is_export_behind: Callable[[], bool] = lambda: False,
     ) -> None:
-        """`engine_for` takes a service and an origin.
-
-        A private proxy serves one command, whose Python processes may say that they watch themselves.
-        """
+        """A private proxy serves one command, whose Python processes may say that they watch themselves."""
         self._settings = settings
         self._upstreams = {name: Upstream.at(url) for name, url in settings.upstreams.items()}
-        self._limit = int(settings.max_body_megabytes * 1e6)
-        self._engine_for = engine_for
-        self._is_export_behind = is_export_behind
+        self._limit = settings.max_body_bytes
+        self._engine = engine
         self._connector = connector
         self._session = forwarding.make_session(connector)
         self._token = token
@@ -63,7 +55,6 @@ class Proxy:
         self._callers = Callers(names_coding_agents=names_coding_agents)
         self._resends = AwaitedResends(settings.resend_seconds)
         self._in_flight: set[asyncio.Task[object] | None] = set()
-        self._engine_thread = EngineThread()
         self._stop_at: float | None = None
 
     async def start(self, host: str, port: int) -> int:
@@ -104,7 +95,6 @@ class Proxy:
         while self._in_flight and time.monotonic() < self._stop_at:
             await asyncio.sleep(0.02)
         await self._runner.cleanup()
-        await self._engine_thread.has_caught_up()
         self._resends.close()
         await self._session.close()
         await self._connector.close()
@@ -126,7 +116,9 @@ class Proxy:
         try:
             return await self._route(request)
         except ProxyError as error:
-            return error.response()
+            return web.Response(
+                status=error.status, body=error.body, content_type="application/json", headers=error.headers
+            )
         except (ReplyBrokeOff, ConnectionError):
             if request.transport:
                 request.transport.close()
@@ -151,7 +143,7 @@ class Proxy:
         if not is_watched_already and ((is_call and request.method == "POST") or is_poll):
             if (response := await self._watch(request, route, upstream, url, is_poll)) is not None:
                 return response
-        elif self._engine_for("", "").replay:
+        elif self._engine.mode.is_replay:
             raise ProxyError(404, "a replay answers only model calls, and sends nothing on")
         if is_websocket(request):
             if is_call:
@@ -163,7 +155,7 @@ class Proxy:
 
     def _check_model_websocket(self, request: web.Request) -> None:
         """Codex, which names itself in `originator`, takes a 426 as the sign to use HTTP."""
-        if "originator" in request.headers or self._engine_for("", "").may_intervene:
+        if "originator" in request.headers or self._engine.mode.may_intervene:
             raise ProxyError(426, "model calls over a websocket cannot be watched or guarded; use HTTP")
         count_loss("proxy_websocket", "model calls over a websocket are passed on, but not watched")
 
@@ -171,27 +163,20 @@ class Proxy:
         self, request: web.Request, route: Route, upstream: Upstream, url: str, is_poll: bool
     ) -> web.StreamResponse | None:
         """Returns None, with the body still unread, if a fault keeps the call from being watched."""
-        found = None
+        caller = None
         with suppress_internal_errors("identifying a client"):
             caller = self._callers.identify(request, route.labels)
-            found = self._engine_for(caller.service, caller.origin)
-        if found is None:
-            if self._engine_for("", "").may_intervene:
+        if caller is None or not await self._engine.wait_for_room():
+            if self._engine.mode.may_intervene:
                 raise unguarded()
+            if caller:
+                count_loss("proxy_unwatched", "the proxy's engine is stuck or has ended, so calls pass unwatched")
             return None
-        await self._let_export_catch_up()
-        call = ModelCall(request, await self._read(request), self._session, upstream, url, found, caller, self._limit)
-        if not (found.may_intervene or is_poll):
-            return await call.forward(self._engine_thread)
-        # A poll belongs to an earlier call, which the engine must have seen.
-        await self._engine_thread.has_caught_up()
-        return await call.guard(self._resends)
-
-    async def _let_export_catch_up(self) -> None:
-        """Calls that come faster than they can be exported are slowed down rather than lost, but never stopped."""
-        deadline = time.monotonic() + _EXPORT_WAIT_SECONDS
-        while self._is_export_behind() and time.monotonic() < deadline:
-            await asyncio.sleep(0.01)
+        call = ModelCall(
+            request, caller, await self._read(request), self._session, upstream, url, self._engine, self._limit
+        )
+        # A poll belongs to an earlier call, which only the engine knows.
+        return await (call.guard(self._resends) if self._engine.mode.may_intervene or is_poll else call.forward())
 
     async def _read(self, request: web.Request) -> bytes:
         try:

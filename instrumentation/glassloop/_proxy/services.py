@@ -8,6 +8,11 @@ from glassloop._runtime.process import ProcessRuntime
 from glassloop._util.faults import count_loss
 
 _LONGEST_NAME = 128
+# About one request to the endpoint. Short waits keep the engine's pace even.
+_BACKLOG_BYTES = 800_000
+# A guarded call's client waits with the engine, so that happens only to save records from being dropped.
+_GUARDED_BACKLOG_BYTES = 24_000_000
+_EXPORT_WAIT_SECONDS = 10.0
 
 
 class ServiceEngines:
@@ -27,8 +32,20 @@ class ServiceEngines:
             self._runtimes[key] = ProcessRuntime(*key)
         return self._runtimes[key].engine
 
-    def is_export_behind(self) -> bool:
-        return any(runtime.exporter.is_filling_up for runtime in self._runtimes.values())
+    def engines(self) -> list[Engine]:
+        return [runtime.engine for runtime in list(self._runtimes.values())]
+
+    def reload_unused(self) -> None:
+        """A runtime follows the settings by itself only from its first call on."""
+        for runtime in list(self._runtimes.values()):
+            if not runtime.exporter.started:
+                runtime.reloader.check()
+
+    def let_export_catch_up(self) -> None:
+        """Calls that come faster than they can be exported then wait in the proxy, and are not lost."""
+        for runtime in self._runtimes.values():
+            most = _GUARDED_BACKLOG_BYTES if runtime.engine.may_intervene else _BACKLOG_BYTES
+            runtime.exporter.catch_up(most, _EXPORT_WAIT_SECONDS)
 
     def close(self, interruption: RunStatus | None, error_type: str = "") -> None:
         """Side by side, because each may wait for its endpoint."""

@@ -55,9 +55,13 @@ class ParsedRequest:
         self.fingerprints: tuple[int, ...] = tuple(map(_FINGERPRINT, known))
 
     def message(self, position: int) -> Message:
-        if position not in self._messages:
-            self._messages[position] = read_entry(self.request.dialect, self.entries[position])
-        return self._messages[position]
+        if (message := self._messages.get(position)) is None:
+            message = self._messages[position] = read_entry(self.request.dialect, self.entries[position])
+        return message
+
+    def forget_messages(self) -> None:
+        """Halves what the request holds. A message is decoded again if it is asked for."""
+        self._messages.clear()
 
     def history_message(self, index: int) -> Message:
         return self.message(self.history_start + index)

@@ -61,7 +61,7 @@ class ProcessRuntime:
         self._connect_to_server()
         self.engine.on_first_use = None if replay else self._on_first_use
         self.engine.on_shutdown = self._flush_briefly
-        self._reloader = SettingsReloader(self.settings, self._apply)
+        self.reloader = SettingsReloader(self.settings, self._apply)
         self._signals: Any = None if service or origin else exits.signal_handling()
         self._close_lock = threads.RLock()
         self._is_closing = self._is_closed = False
@@ -78,7 +78,7 @@ class ProcessRuntime:
         if self._signals and not self._is_closing:
             self._signals.check()
         self.engine.tick()
-        self._reloader.check()
+        self.reloader.check()
 
     def _apply(self, settings: Settings) -> None:
         self.engine.apply(settings)

@@ -29,6 +29,10 @@ class ProxySettings(Section, frozen=True):
             if not is_base_url(url):
                 raise ValueError(f"the upstream {name} must be an http:// or https:// address, with no login or query")
 
+    @property
+    def max_body_bytes(self) -> int:
+        return int(self.max_body_megabytes * 1e6)
+
 
 def is_base_url(url: str) -> bool:
     try:

@@ -3,6 +3,7 @@
 import logging
 import os
 from collections import Counter, deque
+from collections.abc import Mapping
 from types import TracebackType
 
 from msgspec import Struct
@@ -18,6 +19,11 @@ def count_loss(reason: str, explanation: str, count: int = 1) -> None:
     """Count a loss. Each reason is also logged, once."""
     _unreported.append((reason, count))
     warn_once(reason, explanation)
+
+
+def add_losses(counts: Mapping[str, int]) -> None:
+    """For losses that another process has counted and logged."""
+    _unreported.extend(counts.items())
 
 
 def warn_once(key: str, message: str) -> None:

@@ -64,7 +64,7 @@ class ResponseRecorder:
         self._holds = holds
         self._pid = os.getpid()
         self._engine = engine
-        self._attempt = attempt
+        self.attempt = attempt
         self._suppression: AbstractContextManager[object] | None = None
         self.receive: Callable[[bytes], None] = self._receive_first
 
@@ -89,7 +89,7 @@ class ResponseRecorder:
             self.end(error)
 
     def start_again(self, status: int | None, error_type: str) -> None:
-        attempt, now = self._attempt, self._engine.env.clock.now()
+        attempt, now = self.attempt, self._engine.env.clock.now()
         if attempt.call:
             attempt.call.attempts.append(Attempt(attempt.start, now, status, error_type))
             attempt.start = now
@@ -105,20 +105,20 @@ class ResponseRecorder:
                 retry_after = max(0.0, float(headers.get(b"retry-after", b"")))
             should_retry = {b"true": True, b"false": False}.get(headers.get(b"x-should-retry", b""))
         content_type = headers.get(b"content-type", b"").decode("latin-1")
-        self._attempt.response = HttpResponse(status, content_type, decode, should_retry, retry_after, headers)
+        self.attempt.response = HttpResponse(status, content_type, decode, should_retry, retry_after, headers)
 
     def _receive_first(self, chunk: bytes) -> None:
         """Notes the time and replaces itself, so that no Python code runs for the thousands of later chunks."""
-        self._attempt.first_chunk_at = self._engine.env.clock.now()
-        self.receive = self._attempt.chunks.append
+        self.attempt.first_chunk_at = self._engine.env.clock.now()
+        self.receive = self.attempt.chunks.append
         self.receive(chunk)
 
-    def end_of_body(self, at: int | None = None) -> None:
-        self._attempt.read_to_end = True
-        self.end(None, at)
+    def end_of_body(self) -> None:
+        self.attempt.read_to_end = True
+        self.end()
 
     def end(self, error: BaseException | None = None, at: int | None = None) -> None:
         # A forked child inherits its parent's streams, which are the parent's to report.
-        if self._attempt.end is None and os.getpid() == self._pid:
+        if self.attempt.end is None and os.getpid() == self._pid:
             with suppress_internal_errors("ending a call"):
-                self._engine.on_response_end(self._attempt, error, at)
+                self._engine.on_response_end(self.attempt, error, at)
