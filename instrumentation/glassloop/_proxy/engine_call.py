@@ -119,6 +119,8 @@ class EngineCall:
         return self.next_action()
 
     def respond(self, response: Responded) -> None:
+        # No question follows a response that the client gets, and the interceptor holds the request's body.
+        self._interceptor = None
         if self._recorder:
             decode = partial(_decompress, header_text(response.headers, "content-encoding"), self._limit)
             self._recorder.respond(response.status, response.headers, decode)

@@ -126,6 +126,7 @@ class ModelCall:
                 if self._engine.mode.may_intervene and self._is_sent_away(response):
                     raise UpstreamError(502, f"{_SENT_AWAY}, so it cannot be guarded")
                 if response.status not in action.held_statuses:
+                    self._body = body = b""
                     relayed = await copy.relay(self._request, response)
                     copy.end(None)
                     return relayed
