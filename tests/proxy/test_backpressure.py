@@ -11,7 +11,6 @@ from glassloop._model.records import Deferred
 from glassloop._otel.destination import Destination
 from glassloop._otel.exporter import Exporter
 from glassloop._settings.sections import Settings
-from glassloop._util.faults import take_losses
 from tests.support.loopback import eventually
 from tests.support.proxy import QUESTION, ThreadedProxy
 from tests.support.watch import Watch, watching
@@ -44,19 +43,6 @@ def test_calls_are_delayed_well_before_they_are_stopped(model, monkeypatch):
         assert [proxy.ask().status_code, proxy.ask(messages=LARGE).status_code] == [200] * 2
         with pytest.raises(httpx2.ReadTimeout):
             proxy.http.post(CHAT, json=QUESTION, timeout=httpx2.Timeout(60, read=0.3))
-
-
-def test_calls_pass_unwatched_while_the_engine_is_stuck_and_are_watched_again_after(model, monkeypatch):
-    monkeypatch.setattr(LIMIT, 100_000)
-    take_losses()
-    with ThreadedProxy(Watch(), model) as proxy:
-        with proxy.watch.engine._lock, monkeypatch.context() as patch:
-            patch.setattr("glassloop._proxy.engine_client._STUCK_SECONDS", 0.05)
-            assert [proxy.ask().status_code, proxy.ask(messages=LARGE).status_code, proxy.ask().status_code] == [
-                200
-            ] * 3
-        assert proxy.ask().status_code == 200
-        assert (len(proxy.telemetry().calls), take_losses()) == (3, {"proxy_unwatched": 1})
 
 
 def test_a_client_that_leaves_before_the_engine_has_looked_leaves_no_call_open(model):

@@ -97,6 +97,16 @@ def test_a_resend_that_overtakes_the_hang_up_takes_over_the_wait(model, before, 
         assert len(model.received) == len(asked(proxy)) == approvals
 
 
+def test_a_retry_leaves_alone_a_like_call_that_only_waits_for_the_engine(model):
+    with ThreadedProxy(watching('[guards]\nmode = "enforce"'), model) as proxy, unwatched():
+        connections = [HTTPConnection("127.0.0.1", proxy.port) for _ in range(2)]
+        with proxy.watch.engine._lock:
+            for number, connection in enumerate(connections):
+                connection.request("POST", CHAT, json.dumps(QUESTION), {"x-stainless-retry-count": str(number)})
+                eventually(lambda number=number: len(proxy.engine_client._answers) > number)
+        assert [connection.getresponse().status for connection in connections] == [200, 200]
+
+
 def test_a_rejection_outlasts_a_timeout_while_the_model_is_asked_again(model):
     model.script = [Turn(tools=[("lookup", {})]), Turn("Too late.", delay=60), Turn("I will not.")]
     with ThreadedProxy(watching(RULE), model) as proxy:

@@ -2,11 +2,9 @@
 
 import os
 import signal
-import sys
 import threading
 import tomllib
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import httpx2
 import pytest
@@ -15,41 +13,15 @@ from glassloop.cli import installation
 from tests.support.loopback import eventually
 from tests.support.processes import GLASSLOOP, ROOT
 from tests.support.proxy import QUESTION, ProxyProcess, client
+from tests.support.proxy_machine import CHAT, configure, foreign, keep_to_loopback
 from tests.support.wire import Turn
 
 pytestmark = pytest.mark.slow
 
-CHAT = "/model/v1/chat/completions"
-# It stands for an agent in another language: with -I, Python does not load glassloop.
-FOREIGN = (sys.executable, "-I", "foreign.py")
-CALL = f"""
-import json, os, sys, time, urllib.request
-def call():
-    url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
-    request = urllib.request.Request(url, json.dumps({QUESTION}).encode())
-    print(json.load(urllib.request.urlopen(request))["object"], flush=True)
-"""
-
 
 @pytest.fixture
 def machine(machine, sink, model):
-    """No variable is left to its default, which is a provider's own address."""
-    unused = dict.fromkeys(("ANTHROPIC_BASE_URL", "GOOGLE_GEMINI_BASE_URL"), model.url)
-    machine.environment = {
-        k: v for k, v in machine.environment.items() if k.startswith(("GLASSLOOP", "OPENAI", "PATH"))
-    }
-    machine.environment |= unused | {"GLASSLOOP_OTLP_ENDPOINT": sink.url, "HOME": str(machine.directory)}
-    return machine
-
-
-def foreign(machine, code="call()"):
-    (machine.directory / "foreign.py").write_text(CALL + code)
-    return FOREIGN
-
-
-def configure(machine, model, toml=""):
-    text = f'{toml}\n[proxy.upstreams]\nmodel = "{model.url}"\n[export]\nexit_seconds = 10'
-    (machine.directory / "glassloop.toml").write_text(text)
+    return keep_to_loopback(machine, sink, model)
 
 
 @pytest.mark.parametrize("preamble", ["", "import glassloop; glassloop.instrument()\n"])
@@ -174,69 +146,3 @@ def test_a_port_that_is_taken_is_one_line(machine, model):
     configure(machine, model)
     done = machine.glassloop("proxy", f"--port={model.port}", status=2)
     assert done.stderr == f"glassloop: cannot listen on 127.0.0.1:{model.port}: the port is taken\n"
-
-
-def engine_of(process):
-    """The id of a proxy's engine process."""
-    return int(Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text())
-
-
-def test_a_signal_to_the_engine_process_loses_nothing(machine, model, sink):
-    configure(machine, model)
-    with ProxyProcess(machine) as proxy:
-        for number in (signal.SIGTERM, signal.SIGINT):
-            os.kill(engine_of(proxy.process), number)
-            proxy.http.post(CHAT, json=QUESTION).raise_for_status()
-    assert len(sink.calls) == 2
-
-
-def test_a_shared_proxy_ends_with_its_engine_process(machine, model):
-    configure(machine, model)
-    proxy = ProxyProcess(machine)
-    os.kill(engine_of(proxy.process), signal.SIGKILL)
-    log = proxy.process.communicate()[1]
-    assert log == "glassloop: the proxy's engine process ended with -9, so some calls may be unrecorded\n"
-    assert proxy.process.returncode == 2
-
-
-def test_the_engine_process_exports_what_it_has_and_ends_when_the_proxy_is_killed(machine, model, sink):
-    configure(machine, model, '[guards]\nmode = "enforce"')
-    proxy = ProxyProcess(machine)
-    proxy.http.post(CHAT, json=QUESTION).raise_for_status()
-    proxy.process.kill()
-    # The pipes stay open for as long as the engine process lives.
-    proxy.process.communicate()
-    assert len(sink.calls) == 1
-
-
-def test_a_command_goes_on_unwatched_when_its_engine_process_has_died(machine, model):
-    configure(machine, model, '[privacy]\nfunction = "own:scrub"')
-    (machine.directory / "own.py").write_text("import os\ndef scrub(text): open('died', 'w'); os._exit(7)")
-    code = "call()\nwhile not os.path.exists('died'): time.sleep(0.01)\ntime.sleep(1); call()"
-    done = machine.glassloop("run", "--proxy", "--", *foreign(machine, code))
-    assert done.stdout == "chat.completion\n" * 2
-    assert "calls pass unwatched" in done.stderr
-    assert "engine process ended with 7" in done.stderr
-
-
-def test_a_loss_in_passing_calls_on_is_exported(machine, sink, upstream):
-    configure(machine, upstream)
-    upstream.respond = lambda http: http.reply(303, b"", {"location": "/result"})
-    with ProxyProcess(machine) as proxy:
-        assert proxy.http.post(CHAT, json=QUESTION).status_code == 303
-    assert any(b"proxy_unwatched" in body for _, body in sink.batches)
-    assert proxy.log.count("redirects a model call") == 1
-
-
-@pytest.mark.parametrize("has_been_used", [False, True])
-def test_guards_are_turned_on_and_off_while_it_runs(machine, model, has_been_used):
-    configure(machine, model)
-    with ProxyProcess(machine) as proxy:
-        if has_been_used:
-            proxy.http.post(f"/service=shop{CHAT}", json=QUESTION).raise_for_status()
-        # A model call over a websocket is refused only while something is enforced.
-        upgrade = {"upgrade": "websocket", "connection": "upgrade"}
-        for mode in ("enforce", "observe"):
-            configure(machine, model, f'[guards]\nmode = "{mode}"')
-            is_on = mode == "enforce"
-            eventually(lambda is_on=is_on: (proxy.http.get(CHAT, headers=upgrade).status_code == 426) == is_on)

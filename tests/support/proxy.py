@@ -10,11 +10,11 @@ import aiohttp
 import httpx2
 
 from glassloop._hooks.http.recorder import unwatched
+from glassloop._protocol.proxy import CommandEnding
 from glassloop._proxy.engine_client import EngineClient
 from glassloop._proxy.engine_server import EngineServer
-from glassloop._proxy.messages import Admit, Caller, ModelRequest
+from glassloop._proxy.messages import OpenService
 from glassloop._proxy.server import Proxy
-from glassloop._runs.call_site import CallSite
 from glassloop._settings.proxy import ProxySettings
 from tests.support.loopback import Loopback
 from tests.support.processes import GLASSLOOP
@@ -54,8 +54,7 @@ class ThreadedProxy:
         self._settings = ProxySettings(upstreams or {"model": upstream.url}, **settings)
         ours, self.engines_end = socket.socketpair()
         ours.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4096)
-        self._engine_thread = threading.Thread(target=self._serve_engine, daemon=True)
-        self._engine_thread.start()
+        threading.Thread(target=self._serve_engine, daemon=True).start()
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
         self.port = self._call(self._start(ours, upstream.port, token))
@@ -96,9 +95,7 @@ class ThreadedProxy:
     def __exit__(self, *error):
         self.http.close()
         self._call(self._proxy.stop(0.1))
-        self._call(self.engine_client.close())
-        self._engine_thread.join(60)
-        self._call(asyncio.wait([self.engine_client.ended]))
+        self._call(self.engine_client.close(CommandEnding()))
         self._loop.call_soon_threadsafe(self._loop.stop)
 
     def ask(self, path="/model", headers=None, **request):
@@ -110,9 +107,8 @@ class ThreadedProxy:
         async def wait():
             while self._proxy._in_flight:
                 await asyncio.sleep(0.002)
-            # Messages are taken in order, and this request is no model call.
-            request = ModelRequest(Caller("", {}, CallSite()), "http://127.0.0.1/v1/responses/none", b"")
-            await self.engine_client.ask(Admit(-1, request))
+            # Messages are taken in order.
+            await self.engine_client.ask(OpenService("", ""))
 
         self._call(asyncio.wait_for(wait(), 60))
 
@@ -145,8 +141,8 @@ class Upstream(Loopback):
 class ProxyProcess:
     """`glassloop proxy` on a port of its own."""
 
-    def __init__(self, machine, *options):
-        self.process = machine.start(GLASSLOOP, "proxy", "--port=0", *options)
+    def __init__(self, machine, *options, command=(GLASSLOOP,)):
+        self.process = machine.start(*command, "proxy", "--port=0", *options)
         line = self.process.stderr.readline()
         found = re.search(r"is at http://[^/]+:(\d+)", line)
         assert found, line + self.process.stderr.read()

@@ -49,7 +49,7 @@ class EngineCall:
             count_loss("proxy_unwatched", f"a model call was passed on unwatched, because {error}")
             return
         self._recorder = ResponseRecorder(self._engine, attempt)
-        if pending and pending.verdict != Send():
+        if pending and (pending.verdict != Send() or pending.holds_reply):
             count_loss("proxy_unguarded", "a model call went out just before a guard or a budget was turned on")
             if isinstance(pending.verdict, Wait):
                 self._engine.withdraw(pending)

@@ -2,63 +2,64 @@
 
 import asyncio
 import sys
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from dataclasses import dataclass, field
-from typing import cast
+from contextlib import suppress
+from typing import Self, cast
 
 from glassloop._protocol.proxy import CommandEnding
 from glassloop._proxy.engine_client import EngineClient
-from glassloop._proxy.messages import Losses
+from glassloop._proxy.messages import STUCK_SECONDS, Losses
 from glassloop._settings.loading import load_settings
 from glassloop._util.faults import take_losses
 
-_LOSS_SECONDS = 1.0
-# What the engine may take at the end, besides its three waits for the network. A user's detector may never return.
-_LAST_WORK_SECONDS = 30.0
 
-
-@dataclass(eq=False, slots=True)
 class EngineChild:
-    client: EngineClient
-    # What becomes of the open runs. By default their clients live on, and may take them to another proxy.
-    ending: CommandEnding = field(default_factory=CommandEnding)
+    """On leaving, it waits until everything is exported, and raises OSError if the process has failed."""
 
+    def __init__(self, service: str) -> None:
+        # What becomes of the open runs. By default their clients live on, and may take them to another proxy.
+        self.ending = CommandEnding()
+        self._service = service
+        # Closing waits for the server twice, and then for the endpoint.
+        self._closing_seconds = 3 * load_settings().export.exit_seconds
+        self._is_closing = self._is_stuck = False
 
-@asynccontextmanager
-async def start_engine(service: str) -> AsyncIterator[EngineChild]:
-    """Waits at the end until everything is exported. Raises OSError if the process has failed."""
-    ending_seconds = _LAST_WORK_SECONDS + 3 * load_settings().export.exit_seconds
-    command, pipe = (sys.executable, "-P", "-m", "glassloop._proxy.engine_process", service), asyncio.subprocess.PIPE
-    # In a session of its own, Ctrl-C does not reach it. If we die, its stdin closes, and it exports what it has.
-    process = await asyncio.create_subprocess_exec(*command, stdin=pipe, stdout=pipe, start_new_session=True)
-    client = EngineClient(cast("asyncio.StreamReader", process.stdout), cast("asyncio.StreamWriter", process.stdin))
-    child = EngineChild(client)
-    await client.start()
-    reporting = asyncio.create_task(_keep_reporting_losses(client))
-    try:
-        yield child
-    finally:
-        reporting.cancel()
-        _report_losses(client)
-        client.tell(child.ending)
-        await client.close()
-        try:
-            await asyncio.wait_for(process.wait(), ending_seconds)
-        except TimeoutError:
-            process.kill()
-            await process.wait()
-    if process.returncode:
-        raise OSError(f"the proxy's engine process ended with {process.returncode}, so some calls may be unrecorded")
+    async def __aenter__(self) -> Self:
+        command = sys.executable, "-P", "-m", "glassloop._proxy.engine_process", self._service
+        # In a session of its own, Ctrl-C does not reach it. If we die, its stdin closes, and it exports what it has.
+        self._process = process = await asyncio.create_subprocess_exec(
+            *command, stdin=asyncio.subprocess.PIPE, stdout=asyncio.subprocess.PIPE, start_new_session=True
+        )
+        self.client = EngineClient(
+            cast("asyncio.StreamReader", process.stdout), cast("asyncio.StreamWriter", process.stdin)
+        )
+        await self.client.start()
+        self._supervising = asyncio.create_task(self._supervise())
+        return self
 
+    async def __aexit__(self, *error: object) -> None:
+        has_ended_early, self._is_closing = self.client.ended.done(), True
+        self._report_losses()
+        await self.client.close(self.ending)
+        code = await self._process.wait()
+        self._supervising.cancel()
+        if code or has_ended_early:
+            what = "was stuck, and has been killed" if self._is_stuck else f"ended with {code}"
+            raise OSError(f"the proxy's engine process {what}, so some calls may be unrecorded")
 
-async def _keep_reporting_losses(client: EngineClient) -> None:
-    while True:
-        await asyncio.sleep(_LOSS_SECONDS)
-        _report_losses(client)
+    async def _supervise(self) -> None:
+        """Seconds are counted and not read from a clock, since this process may have been suspended."""
+        silent = 0
+        while silent < STUCK_SECONDS + (self._closing_seconds if self._is_closing else 0):
+            read = self.client.messages_read
+            await asyncio.sleep(1)
+            self._report_losses()
+            is_awaited = self._is_closing or self.client.holds_up_calls
+            silent = silent + 1 if is_awaited and self.client.messages_read == read else 0
+        self._is_stuck = True
+        with suppress(ProcessLookupError):
+            self._process.kill()
 
-
-def _report_losses(client: EngineClient) -> None:
-    """Only the engine process has an exporter."""
-    if losses := take_losses():
-        client.tell(Losses(dict(losses)))
+    def _report_losses(self) -> None:
+        """Only the engine process has an exporter."""
+        if losses := take_losses():
+            self.client.tell(Losses(dict(losses)))

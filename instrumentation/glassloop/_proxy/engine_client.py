@@ -2,12 +2,22 @@
 
 import asyncio
 import pickle
-import time
 from collections import deque
 from contextlib import suppress
 from typing import Any
 
-from glassloop._proxy.messages import LENGTH_BYTES, Action, Mode, Notice, Question, encode
+from glassloop._protocol.proxy import CommandEnding
+from glassloop._proxy.messages import (
+    GREETING,
+    LENGTH_BYTES,
+    Action,
+    Mode,
+    Notice,
+    OpenService,
+    Progress,
+    Question,
+    encode,
+)
 
 # A notice waits this long, so that its request is out before the engine starts, and so that many share one write.
 _HEAD_START_SECONDS = 0.02
@@ -17,8 +27,9 @@ _MOST_WAITING_BYTES = 16_000_000
 # let most calls race ahead, and make a few wait for all of them.
 _DELAY_FROM = 0.25
 _LONGEST_DELAY_SECONDS = 0.004
-# An engine that takes nothing for this long is not waited for.
-_STUCK_SECONDS = 30.0
+_REMEMBERED_SERVICES = 1000
+# Past this, a new service's call goes by the other services' mode. That is wrong only if the settings have changed.
+_OPENING_SECONDS = 1.0
 
 
 class EngineClient:
@@ -31,13 +42,16 @@ class EngineClient:
         self._timer: asyncio.TimerHandle | None = None
         self._is_due = asyncio.Event()
         self._has_room = asyncio.Event()
-        self._writing_since: float | None = None
         self._answers: deque[asyncio.Future[Action | None]] = deque()
+        # By the hash of a service and an origin, which a client may make very long.
+        self._opened: dict[int, asyncio.Future[Action | None]] = {}
+        self.messages_read = 0
 
     async def start(self) -> None:
         try:
+            await self._reader.readuntil(GREETING)
             self.mode: Mode = await self._read()
-        except EOFError:
+        except (EOFError, asyncio.LimitOverrunError):
             raise OSError("the proxy's engine process did not start") from None
         # This is done once the engine process has closed its end.
         self.ended = asyncio.create_task(self._read_all())
@@ -72,26 +86,32 @@ class EngineClient:
             self._waiting += (memoryview(data)[at : at + _WRITE_BYTES] for at in range(0, len(data), _WRITE_BYTES))
             self._waiting_bytes += len(length) + len(data)
 
-    async def wait_for_room(self) -> bool:
-        """Calls that come faster than the engine takes them are slowed down. False if it takes nothing any more."""
+    async def open_service(self, service: str, origin: str) -> None:
+        """After this, the mode holds for that service too. Only the first call for one has to wait."""
+        if (key := hash((service, origin))) not in self._opened:
+            if len(self._opened) >= _REMEMBERED_SERVICES:
+                self._opened.clear()
+            self._opened[key] = self.ask(OpenService(service, origin))
+        if not (opened := self._opened[key]).done():
+            await asyncio.wait([opened], timeout=_OPENING_SECONDS)
+
+    async def wait_for_room(self) -> None:
+        """Calls that come faster than the engine takes them are slowed down rather than lost."""
         if (share := self._waiting_bytes / _MOST_WAITING_BYTES) > _DELAY_FROM:
             await asyncio.sleep(_LONGEST_DELAY_SECONDS * (min(share, 1) - _DELAY_FROM) / (1 - _DELAY_FROM))
         while self._waiting_bytes > _MOST_WAITING_BYTES:
-            if (patience := self._patience()) <= 0:
-                return False
             self._has_room.clear()
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._has_room.wait(), patience)
-        return not self.ended.done()
+            await self._has_room.wait()
 
-    def _patience(self) -> float:
-        return self._writing_since + _STUCK_SECONDS - time.monotonic() if self._writing_since else _STUCK_SECONDS
+    @property
+    def holds_up_calls(self) -> bool:
+        return bool(self._answers) or self._waiting_bytes > _MOST_WAITING_BYTES
 
-    async def close(self) -> None:
-        """Waits until all that waits is in the pipe, unless the engine is stuck."""
+    async def close(self, ending: CommandEnding) -> None:
+        """Returns when the engine process has taken everything and exported it, or has died."""
+        self.tell(ending)
         self.flush()
-        while self._waiting_bytes > 0 and self._patience() > 0:
-            await asyncio.sleep(0.005)
+        await self.ended
         self._writing.cancel()
         self._writer.close()
 
@@ -107,10 +127,8 @@ class EngineClient:
         while self._waiting and size < _WRITE_BYTES:
             pieces.append(self._waiting.popleft())
             size += len(pieces[-1])
-        self._writing_since = time.monotonic()
         self._writer.writelines(pieces)
         await self._writer.drain()
-        self._writing_since = None
         self._waiting_bytes -= size
         if self._waiting_bytes <= _MOST_WAITING_BYTES:
             self._has_room.set()
@@ -118,9 +136,11 @@ class EngineClient:
     async def _read_all(self) -> None:
         with suppress(EOFError, ConnectionError):
             while True:
-                if isinstance(message := await self._read(), Mode):
+                message = await self._read()
+                self.messages_read += 1
+                if isinstance(message, Mode):
                     self.mode = message
-                else:
+                elif not isinstance(message, Progress):
                     self._answers.popleft().set_result(message)
         self._waiting.clear()
         self._waiting_bytes = 0

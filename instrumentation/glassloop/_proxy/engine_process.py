@@ -8,10 +8,13 @@ import signal
 import sys
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from typing import IO
 
 from glassloop._hooks.http.recorder import unwatched
 from glassloop._proxy.engine_server import EngineServer
+from glassloop._proxy.messages import STUCK_SECONDS
 from glassloop._proxy.services import ServiceEngines
 from glassloop._settings.loading import load_settings
 from glassloop._util import threads
@@ -25,30 +28,52 @@ _SETTINGS_SECONDS = 0.25
 def main(service: str) -> None:
     # A service manager signals every process. This one ends when the proxy has finished its calls.
     for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, signal.SIG_IGN)
-    # Whatever a user's detector prints must stay out of the pipe.
-    answers = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
-    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+        signal.signal(number, lambda *_: None)
+    proxy_id = os.getppid()
+    source, answers = _take_pipes()
     # The settings may name a detector or a privacy function in the agent's directory.
     sys.path.append(str(Path.cwd()))
     sys.setswitchinterval(_SWITCH_SECONDS)
     _leave_one_processor()
 
-    settings = load_settings().proxy
-    services = ServiceEngines(service, settings.max_services)
-    server = EngineServer(services, settings.max_body_bytes, sys.stdin.buffer, answers)
+    settings = load_settings()
+    services = ServiceEngines(service, settings.proxy.max_services)
+    server = EngineServer(services, settings.proxy.max_body_bytes, source, answers)
 
-    def follow_settings() -> None:
-        while True:
-            time.sleep(_SETTINGS_SECONDS)
-            with suppress_internal_errors("following the settings"):
-                services.reload_unused()
-                server.report_mode()
-
-    threads.start("glassloop-settings", follow_settings)
+    threads.start("glassloop-settings", partial(_follow_settings, services, server))
+    threads.start(
+        "glassloop-parent", partial(_end_after_proxy, proxy_id, STUCK_SECONDS + 3 * settings.export.exit_seconds)
+    )
     with unwatched():
         ending = server.serve()
         services.close(ending.interruption, ending.error_type)
+
+
+def _take_pipes() -> tuple[IO[bytes], IO[bytes]]:
+    """A user's detector, or a program that it starts, must neither read the messages nor print into them."""
+    source, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(null := os.open(os.devnull, os.O_RDWR), 0)
+    os.dup2(2, 1)
+    if hasattr(os, "register_at_fork"):
+        # A fork that held them open would hide our end from the proxy.
+        os.register_at_fork(after_in_child=lambda: [os.dup2(null, pipe.fileno()) for pipe in (source, answers)])
+    return source, answers
+
+
+def _follow_settings(services: ServiceEngines, server: EngineServer) -> None:
+    while True:
+        time.sleep(_SETTINGS_SECONDS)
+        with suppress_internal_errors("following the settings"):
+            services.reload_unused()
+            server.report_mode()
+
+
+def _end_after_proxy(proxy_id: int, seconds: float) -> None:
+    """If the proxy has been killed, nothing else would end an engine that is stuck."""
+    while os.getppid() == proxy_id:
+        time.sleep(1)
+    time.sleep(seconds)
+    os._exit(1)
 
 
 def _leave_one_processor() -> None:

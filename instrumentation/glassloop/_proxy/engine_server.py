@@ -2,6 +2,7 @@
 
 import pickle
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import IO
@@ -13,7 +14,9 @@ from glassloop._proxy.engine_call import EngineCall
 from glassloop._proxy.errors import ProxyError, unguarded
 from glassloop._proxy.messages import Action, Mode, ModelRequest, Notice, Question, Refuse
 from glassloop._proxy.services import ServiceEngines
-from glassloop._util.faults import add_losses, log, suppress_internal_errors
+from glassloop._util.faults import add_losses, count_loss, log, suppress_internal_errors
+
+_PROGRESS_SECONDS = 0.5
 
 
 class EngineServer:
@@ -24,8 +27,10 @@ class EngineServer:
         self._source = source
         self._answers = answers
         self._writing = threading.RLock()
+        self._written_at = 0.0
         self._mode: Mode | None = None
         self._calls: dict[int, EngineCall] = {}
+        answers.write(messages.GREETING)
 
     def serve(self) -> CommandEnding:
         """Returns when the proxy says so, or has gone."""
@@ -35,8 +40,12 @@ class EngineServer:
                 return message
             try:
                 self._take(message)
+            except SystemExit:
+                count_loss("fault", "a detector has called sys.exit(), so a call may be missing or incomplete")
             except Exception:
                 log.exception("glassloop: strict mode has let a fault through")
+            if time.monotonic() > self._written_at + _PROGRESS_SECONDS:
+                self._write(messages.Progress())
         return CommandEnding()
 
     def report_mode(self) -> None:
@@ -53,9 +62,10 @@ class EngineServer:
             if len(data := self._source.read(length)) == length:
                 yield pickle.loads(data)
 
-    def _write(self, message: Action | Mode) -> None:
+    def _write(self, message: Action | Mode | messages.Progress) -> None:
         # If the proxy has gone, what it has sent is still to be recorded.
         with self._writing, suppress(OSError):
+            self._written_at = time.monotonic()
             self._answers.writelines(messages.encode(message))
             self._answers.flush()
 
@@ -90,7 +100,7 @@ class EngineServer:
             with suppress_internal_errors("guarding a call"):
                 action = self._decide(question)
         finally:
-            if not isinstance(action, Wait | messages.Forward):
+            if isinstance(question, messages.AboutCall) and not isinstance(action, Wait | messages.Forward):
                 self._calls.pop(question.call_id, None)
             self._write(action)
 
@@ -101,8 +111,12 @@ class EngineServer:
                     return self._open(call_id, request).admit(request)
                 case messages.Hold(call_id, response):
                     return self._calls[call_id].hold(response)
-                case _:
-                    return self._calls[question.call_id].next_action()
+                case messages.Reconsider(call_id):
+                    return self._calls[call_id].next_action()
+                case messages.OpenService(service, origin):
+                    self._services.engine(service, origin)
+                    self.report_mode()
+                    return messages.PassOn()
         except ProxyError as error:
             return _refusal(error)
 

@@ -16,17 +16,17 @@ class GuardedCall:
         self.held: web.StreamResponse | None = None
         self._engine = engine
         self._answer = engine.ask(admit)
-        self._has_waited = False
+        self.has_waited = False
 
     @property
     def is_worth_keeping(self) -> bool:
         """Whether a person has been asked, or a reply has been paid for."""
-        return self._has_waited or self.held is not None
+        return self.has_waited or self.held is not None
 
     async def next_action(self) -> Action | None:
         """None if the engine process has ended. If this is cancelled, the next call of it gets the answer."""
         while isinstance(action := await asyncio.shield(self._answer), Wait):
-            self._has_waited = True
+            self.has_waited = True
             await asyncio.sleep(action.seconds)
             self._answer = self._engine.ask(Reconsider(self.id))
         return action

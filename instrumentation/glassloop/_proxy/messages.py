@@ -14,6 +14,10 @@ from glassloop._protocol.proxy import CommandEnding
 from glassloop._runs.call_site import CallSite
 
 LENGTH_BYTES = 8
+# An engine process that is waited for and says nothing for this long is ended. A user's detector may never return.
+STUCK_SECONDS = 60
+# The engine process writes this before its first message, since Python's start-up may have printed something.
+GREETING = b"glassloop engine\n"
 
 
 class Caller(Struct, frozen=True):
@@ -83,12 +87,19 @@ class Hold(AboutCall, frozen=True):
     response: LocalResponse
 
 
+class OpenService(Struct, frozen=True):
+    """Asks for a service's engine to be made. That reads the settings anew, which may change the mode."""
+
+    service: str
+    origin: str
+
+
 class Losses(Struct, frozen=True):
     counts: dict[str, int]
 
 
 Notice = Sent | Responded | Received | Ended | Withdrawn | Losses | CommandEnding
-Question = Admit | Reconsider | Hold
+Question = Admit | Reconsider | Hold | OpenService
 
 
 class Forward(Struct, frozen=True):
@@ -99,7 +110,7 @@ class Forward(Struct, frozen=True):
 
 
 class PassOn(Struct, frozen=True):
-    """The request is no model call."""
+    """There is nothing to check, as for a request that is no model call."""
 
 
 class Release(Struct, frozen=True):
@@ -121,6 +132,10 @@ class Mode(Struct, frozen=True):
     is_replay: bool
 
 
-def encode(message: Notice | Question | Action | Mode) -> tuple[bytes, bytes]:
+class Progress(Struct, frozen=True):
+    """The engine process says this now and then while it takes notices, which shows that it is not stuck."""
+
+
+def encode(message: Notice | Question | Action | Mode | Progress) -> tuple[bytes, bytes]:
     data = pickle.dumps(message)
     return len(data).to_bytes(LENGTH_BYTES), data

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from glassloop._hooks.http.recorder import unwatched
 from glassloop._protocol.proxy import CommandEnding, PrivateProxy
 from glassloop._proxy.access import TOKEN_VARIABLE, is_loopback
-from glassloop._proxy.engine_child import start_engine
+from glassloop._proxy.engine_child import EngineChild
 from glassloop._proxy.forwarding import make_connector
 from glassloop._proxy.server import Proxy
 from glassloop._settings.errors import SettingsError
@@ -44,7 +44,7 @@ def check_shared(host: str) -> ProxySettings:
 
 def serve_shared(settings: ProxySettings, host: str, port: int, service: str) -> None:
     async def serve() -> None:
-        async with start_engine(service) as engine:
+        async with EngineChild(service) as engine:
             proxy = Proxy(settings, engine.client, make_connector(), token=_token(), names_coding_agents=True)
             address = f"http://{f'[{host}]' if ':' in host else host}:{await proxy.start(host, port)}"
             signals: asyncio.Queue[None] = asyncio.Queue()
@@ -66,13 +66,16 @@ def serve_shared(settings: ProxySettings, host: str, port: int, service: str) ->
 
 def serve_private() -> None:
     """Reads what to serve from stdin, prints its port, and stops at the next line or when stdin closes."""
+    # Nobody reads our stdout after the port, and what Python's start-up has printed must not come before it.
+    port_pipe = os.dup(sys.stdout.fileno())
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     wanted = msgspec.json.decode(sys.stdin.buffer.readline(), type=PrivateProxy)
     settings = replace(load_settings().proxy, upstreams=wanted.upstreams)
 
     async def serve() -> None:
-        async with start_engine(wanted.service) as engine:
+        async with EngineChild(wanted.service) as engine:
             proxy = Proxy(settings, engine.client, make_connector(), is_private=True)
-            print(await proxy.start("127.0.0.1", 0), flush=True)
+            os.write(port_pipe, b"%d\n" % await proxy.start("127.0.0.1", 0))
             last_line = await asyncio.to_thread(sys.stdin.buffer.readline)
             await proxy.stop(_LAST_CALLS_SECONDS)
             engine.ending = msgspec.json.decode(last_line or b"{}", type=CommandEnding)

@@ -26,12 +26,12 @@ class AwaitedResends:
         self._seconds = seconds
         # Each call has its client, the hash of its request, and the timer that gives up on it.
         self._calls: dict[GuardedCall, tuple[str, bytes, asyncio.TimerHandle]] = {}
-        # The calls that wait while their client is still there, by the task that serves each.
-        self._connected: dict[asyncio.Task[object] | None, SentRequest] = {}
+        # The calls that await a verdict while their client is still there, by the task that serves each.
+        self._connected: dict[asyncio.Task[object] | None, tuple[SentRequest, GuardedCall]] = {}
 
     @contextmanager
     def kept_if_client_leaves(self, request: SentRequest, call: GuardedCall) -> Iterator[None]:
-        self._connected[task := asyncio.current_task()] = request
+        self._connected[task := asyncio.current_task()] = request, call
         try:
             yield
         except asyncio.CancelledError:
@@ -45,7 +45,9 @@ class AwaitedResends:
 
     async def hang_up_on_earlier(self, request: SentRequest) -> None:
         """A resend may arrive before the earlier connection has closed."""
-        earlier = (task for task, waiting in self._connected.items() if request.is_resend_of(waiting))
+        earlier = (
+            task for task, (sent, call) in self._connected.items() if call.has_waited and request.is_resend_of(sent)
+        )
         if task := next(earlier, None):
             task.cancel()
             await asyncio.wait([task])

@@ -166,11 +166,15 @@ class Proxy:
         caller = None
         with suppress_internal_errors("identifying a client"):
             caller = self._callers.identify(request, route.labels)
-        if caller is None or not await self._engine.wait_for_room():
+        if caller is not None:
+            await self._engine.wait_for_room()
+            if caller.service or caller.origin:
+                await self._engine.open_service(caller.service, caller.origin)
+        if caller is None or self._engine.ended.done():
             if self._engine.mode.may_intervene:
                 raise unguarded()
-            if caller:
-                count_loss("proxy_unwatched", "the proxy's engine is stuck or has ended, so calls pass unwatched")
+            if caller is not None:
+                count_loss("proxy_unwatched", "the proxy's engine process has ended, so calls pass unwatched")
             return None
         call = ModelCall(
             request, caller, await self._read(request), self._session, upstream, url, self._engine, self._limit
