@@ -1,5 +1,6 @@
 """Calls that come faster than the engine or export takes them are slowed down rather than lost."""
 
+import json
 import socket
 import threading
 import time
@@ -11,6 +12,7 @@ from glassloop._model.records import Deferred
 from glassloop._otel.destination import Destination
 from glassloop._otel.exporter import Exporter
 from glassloop._settings.sections import Settings
+from tests.support import wire
 from tests.support.loopback import eventually
 from tests.support.proxy import QUESTION, ThreadedProxy
 from tests.support.watch import Watch, watching
@@ -34,6 +36,18 @@ def test_a_busy_engine_holds_up_no_client_until_too_much_waits_and_times_stay_tr
         assert proxy.ask().status_code == 200
         assert [call.end < freed_at for call in proxy.telemetry().calls] == [True, True, True, False]
     assert len(model.received) == 4
+
+
+def test_a_poll_does_not_wait_for_a_busy_engine_and_still_ends_its_call(upstream):
+    queued = {"id": "resp_1", "object": "response", "status": "queued", "output": []}
+    done = wire.responses(wire.Turn("Sunny.", id="resp_1"), {"model": "gpt-4o"})
+    upstream.respond = lambda http: http.reply(200, json.dumps(done if http.command == "GET" else queued).encode())
+    with ThreadedProxy(Watch(), upstream) as proxy:
+        with proxy.watch.engine._lock:
+            proxy.http.post("/model/v1/responses", json={"model": "gpt-4o", "input": "Weather?", "background": True})
+            assert proxy.http.get("/model/v1/responses/resp_1").json() == done
+        (call,) = proxy.telemetry().calls
+    assert call["gen_ai.usage.output_tokens"] == done["usage"]["output_tokens"]
 
 
 def test_calls_are_delayed_well_before_they_are_stopped(model, monkeypatch):

@@ -2,6 +2,8 @@
 
 import gzip
 import json
+import threading
+import time
 from http.client import HTTPConnection
 
 import httpx2
@@ -105,6 +107,26 @@ def test_a_retry_leaves_alone_a_like_call_that_only_waits_for_the_engine(model):
                 connection.request("POST", CHAT, json.dumps(QUESTION), {"x-stainless-retry-count": str(number)})
                 eventually(lambda number=number: len(proxy.engine_client._answers) > number)
         assert [connection.getresponse().status for connection in connections] == [200, 200]
+
+
+def test_a_reply_that_is_held_while_the_engine_lags_keeps_its_time_and_goes_to_the_resend(model):
+    arrived, go = threading.Event(), threading.Event()
+    model.script = lambda _: arrived.set() or (go.wait(60) and Turn(tools=[("lookup", {})]))
+    with ThreadedProxy(watching(RULE), model) as proxy, unwatched():
+        first, second = (HTTPConnection("127.0.0.1", proxy.port) for _ in range(2))
+        first.request("POST", CHAT, json.dumps(QUESTION), {"x-stainless-retry-count": "0"})
+        assert arrived.wait(60)
+        with proxy.watch.engine._lock:
+            go.set()
+            eventually(lambda: proxy.engine_client._answers)
+            second.request("POST", CHAT, json.dumps(QUESTION), {"x-stainless-retry-count": "1"})
+            eventually(lambda: len(proxy._proxy._in_flight) == 2)
+            freed_at = time.time_ns()
+        with pytest.raises(ConnectionError):
+            first.getresponse()
+        assert len(model.received) == len(asked(proxy)) == 1
+        second.close()
+        assert [call.end < freed_at for call in proxy.telemetry().calls] == [True]
 
 
 def test_a_rejection_outlasts_a_timeout_while_the_model_is_asked_again(model):

@@ -221,12 +221,12 @@ class Engine:
         held = pending.held
         self._do(lambda: self._reply_approval.drop(pending, held) if held else self._policy.withdraw(pending))
 
-    def submit_response(self, pending: PendingRequest, response: LocalResponse) -> None:
-        """Take in a whole reply that the agent has not seen yet. The request gets a new verdict."""
+    def submit_response(self, pending: PendingRequest, response: LocalResponse, at: int | None = None) -> None:
+        """Take in a whole reply, which came now or at that time. The agent has not seen it, and gets a new verdict."""
         attempt = pending.attempt
         attempt.receive_whole(response)
         pending.verdict, pending.has_waited, result = UNCHECKED, False, attempt.result()
-        self.on_response_end(attempt)
+        self.on_response_end(attempt, at=at)
         if self.replay:
             request, call = pending.context.request, pending.assignment
             refusal = self.replay.take_real_reply(request, result.reply, call, pending.redactor)

@@ -42,14 +42,15 @@ class EngineCall:
 
     def watch(self, request: ModelRequest, start: int) -> None:
         """The request has gone out already."""
-        attempt = HttpAttempt(start)
         try:
-            pending = self._on_request(request, attempt)
+            pending = self._on_request(request, HttpAttempt(start))
         except ProxyError as error:
             count_loss("proxy_unwatched", f"a model call was passed on unwatched, because {error}")
             return
-        self._recorder = ResponseRecorder(self._engine, attempt)
-        if pending and (pending.verdict != Send() or pending.holds_reply):
+        if pending is None:
+            return
+        self._recorder = ResponseRecorder(self._engine, pending.attempt)
+        if pending.verdict != Send() or pending.holds_reply:
             count_loss("proxy_unguarded", "a model call went out just before a guard or a budget was turned on")
             if isinstance(pending.verdict, Wait):
                 self._engine.withdraw(pending)
@@ -110,10 +111,10 @@ class EngineCall:
         self._recorder = action
         return Forward(action.edit, tuple(filter(action.must_hold, _STATUSES)))
 
-    def hold(self, response: LocalResponse) -> Action:
+    def hold(self, response: LocalResponse, at: int) -> Action:
         self._held = response.body
         if self._interceptor:
-            self._interceptor.submit_response(response.status, response.headers, response.body)
+            self._interceptor.submit_response(response.status, response.headers, response.body, at)
         # The attempt has ended by now, unless the engine has failed.
         self._end_attempt()
         return self.next_action()

@@ -26,9 +26,6 @@ _SETTINGS_SECONDS = 0.25
 
 
 def main(service: str) -> None:
-    # A service manager signals every process. This one ends when the proxy has finished its calls.
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: None)
     proxy_id = os.getppid()
     source, answers = _take_pipes()
     # The settings may name a detector or a privacy function in the agent's directory.
@@ -37,13 +34,15 @@ def main(service: str) -> None:
     _leave_one_processor()
 
     settings = load_settings()
+    last_seconds = STUCK_SECONDS + 3 * settings.export.exit_seconds
+    threads.start("glassloop-parent", partial(_end_after_proxy, proxy_id, last_seconds))
     services = ServiceEngines(service, settings.proxy.max_services)
     server = EngineServer(services, settings.proxy.max_body_bytes, source, answers)
 
     threads.start("glassloop-settings", partial(_follow_settings, services, server))
-    threads.start(
-        "glassloop-parent", partial(_end_after_proxy, proxy_id, STUCK_SECONDS + 3 * settings.export.exit_seconds)
-    )
+    # A service manager signals every process. This one ends when the proxy has finished its calls.
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: None)
     with unwatched():
         ending = server.serve()
         services.close(ending.interruption, ending.error_type)

@@ -109,8 +109,8 @@ class EngineServer:
             match question:
                 case messages.Admit(call_id, request):
                     return self._open(call_id, request).admit(request)
-                case messages.Hold(call_id, response):
-                    return self._calls[call_id].hold(response)
+                case messages.Hold(call_id, response, at):
+                    return self._calls[call_id].hold(response, at)
                 case messages.Reconsider(call_id):
                     return self._calls[call_id].next_action()
                 case messages.OpenService(service, origin):

@@ -85,6 +85,7 @@ class Hold(AboutCall, frozen=True):
     """Asks what to do with a whole reply, which has been decompressed."""
 
     response: LocalResponse
+    at: int
 
 
 class OpenService(Struct, frozen=True):

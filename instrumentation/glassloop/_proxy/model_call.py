@@ -17,7 +17,7 @@ from glassloop._proxy.bodies import TooLarge, decompress, read_limited
 from glassloop._proxy.engine_client import EngineClient
 from glassloop._proxy.errors import ProxyError, UpstreamError, unguarded
 from glassloop._proxy.guarded_call import GuardedCall
-from glassloop._proxy.messages import Admit, Caller, Forward, ModelRequest, Refuse, Release, Sent, header_text
+from glassloop._proxy.messages import Admit, Caller, Forward, ModelRequest, PassOn, Refuse, Release, Sent, header_text
 from glassloop._proxy.redirects import hides_the_reply
 from glassloop._proxy.resends import AwaitedResends, SentRequest
 from glassloop._proxy.response_copy import ResponseCopy
@@ -97,10 +97,10 @@ class ModelCall:
                     return web.Response(status=status, headers=forwarding.end_to_end(encoded), body=body)
                 case Refuse(status, message):
                     raise ProxyError(status, message)
-                case None if self._engine.mode.may_intervene:
-                    raise unguarded()
-                case _:
+                case PassOn():
                     return await self._pass_on()
+                case _:
+                    raise unguarded()
 
     def _request_key(self) -> bytes:
         """The same for a resend. Codex writes one with its keys in another order, and with other metadata."""

@@ -45,12 +45,12 @@ class AwaitedResends:
 
     async def hang_up_on_earlier(self, request: SentRequest) -> None:
         """A resend may arrive before the earlier connection has closed."""
-        earlier = (
-            task for task, (sent, call) in self._connected.items() if call.has_waited and request.is_resend_of(sent)
-        )
-        if task := next(earlier, None):
-            task.cancel()
-            await asyncio.wait([task])
+        for task, (sent, call) in list(self._connected.items()):
+            is_resent = call.is_worth_keeping and request.is_resend_of(sent) and await call.must_wait()
+            if is_resent and task and task in self._connected and self._connected[task][1] is call:
+                task.cancel()
+                await asyncio.wait([task])
+                return
 
     def _keep(self, request: SentRequest, call: GuardedCall) -> None:
         if len(self._calls) >= _MOST_CALLS:

@@ -141,7 +141,7 @@ class Proxy:
         path = endpoint_of(url.partition("?")[0]).path
         is_call, is_poll = dialect_for(path) is not None, bool(polled_id(path))
         if not is_watched_already and ((is_call and request.method == "POST") or is_poll):
-            if (response := await self._watch(request, route, upstream, url, is_poll)) is not None:
+            if (response := await self._watch(request, route, upstream, url)) is not None:
                 return response
         elif self._engine.mode.is_replay:
             raise ProxyError(404, "a replay answers only model calls, and sends nothing on")
@@ -160,7 +160,7 @@ class Proxy:
         count_loss("proxy_websocket", "model calls over a websocket are passed on, but not watched")
 
     async def _watch(
-        self, request: web.Request, route: Route, upstream: Upstream, url: str, is_poll: bool
+        self, request: web.Request, route: Route, upstream: Upstream, url: str
     ) -> web.StreamResponse | None:
         """Returns None, with the body still unread, if a fault keeps the call from being watched."""
         caller = None
@@ -179,8 +179,7 @@ class Proxy:
         call = ModelCall(
             request, caller, await self._read(request), self._session, upstream, url, self._engine, self._limit
         )
-        # A poll belongs to an earlier call, which only the engine knows.
-        return await (call.guard(self._resends) if self._engine.mode.may_intervene or is_poll else call.forward())
+        return await (call.guard(self._resends) if self._engine.mode.may_intervene else call.forward())
 
     async def _read(self, request: web.Request) -> bytes:
         try:

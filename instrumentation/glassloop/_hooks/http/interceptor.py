@@ -63,7 +63,7 @@ class CallInterceptor:
         # The body of the provider's own reply, once one has been held.
         self._submitted: bytes | None = None
 
-    def submit_response(self, status: int, headers: Mapping[str, str], body: bytes) -> None:
+    def submit_response(self, status: int, headers: Mapping[str, str], body: bytes, at: int | None = None) -> None:
         kept = {name.lower(): value for name, value in headers.items() if name.lower() not in _TRANSFER_HEADERS}
         pending, response = self._state, LocalResponse(status, kept, body)
         self._submitted = body
@@ -71,7 +71,7 @@ class CallInterceptor:
         self._state = UNCHECKED if self._engine.guards_tools else response
         if isinstance(pending, PendingRequest):
             with suppress_internal_errors("holding a reply"):
-                self._engine.submit_response(pending, response)
+                self._engine.submit_response(pending, response, at)
                 self._state = pending
 
     def next_action(self) -> ResponseRecorder | LocalResponse:
