@@ -80,7 +80,7 @@ class EngineCall:
 
     def _on_request(self, request: ModelRequest, attempt: HttpAttempt | None = None) -> PendingRequest | None:
         caller = request.caller
-        encoding = header_text(caller.headers, "content-encoding")
+        encoding = caller.site.header("content-encoding")
         try:
             body = decompress(encoding, self._limit, request.body)
         except TooLarge:

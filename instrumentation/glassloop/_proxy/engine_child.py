@@ -19,8 +19,7 @@ class EngineChild:
         # What becomes of the open runs. By default their clients live on, and may take them to another proxy.
         self.ending = CommandEnding()
         self._service = service
-        # Closing waits for the server twice, and then for the endpoint.
-        self._closing_seconds = 3 * load_settings().export.exit_seconds
+        self._closing_seconds = load_settings().export.closing_seconds
         self._is_closing = self._is_stuck = False
 
     async def __aenter__(self) -> Self:

@@ -60,7 +60,7 @@ class EngineClient:
     def tell(self, message: Notice) -> None:
         self._add(message)
         if self._timer is None:
-            self._timer = asyncio.get_running_loop().call_later(_HEAD_START_SECONDS, self.flush)
+            self._timer = asyncio.get_running_loop().call_later(_HEAD_START_SECONDS, self._flush)
 
     def ask(self, question: Question) -> "asyncio.Future[Action | None]":
         """The result is None if the engine process has ended."""
@@ -70,10 +70,10 @@ class EngineClient:
         else:
             self._answers.append(answer)
             self._add(question)
-            self.flush()
+            self._flush()
         return answer
 
-    def flush(self) -> None:
+    def _flush(self) -> None:
         if self._timer:
             self._timer.cancel()
         self._timer = None
@@ -110,7 +110,7 @@ class EngineClient:
     async def close(self, ending: CommandEnding) -> None:
         """Returns when the engine process has taken everything and exported it, or has died."""
         self.tell(ending)
-        self.flush()
+        self._flush()
         await self.ended
         self._writing.cancel()
         self._writer.close()

@@ -34,7 +34,7 @@ def main(service: str) -> None:
     _leave_one_processor()
 
     settings = load_settings()
-    last_seconds = STUCK_SECONDS + 3 * settings.export.exit_seconds
+    last_seconds = STUCK_SECONDS + settings.export.closing_seconds
     threads.start("glassloop-parent", partial(_end_after_proxy, proxy_id, last_seconds))
     services = ServiceEngines(service, settings.proxy.max_services)
     server = EngineServer(services, settings.proxy.max_body_bytes, source, answers)

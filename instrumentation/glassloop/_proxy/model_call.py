@@ -17,7 +17,7 @@ from glassloop._proxy.bodies import TooLarge, decompress, read_limited
 from glassloop._proxy.engine_client import EngineClient
 from glassloop._proxy.errors import ProxyError, UpstreamError, unguarded
 from glassloop._proxy.guarded_call import GuardedCall
-from glassloop._proxy.messages import Admit, Caller, Forward, ModelRequest, PassOn, Refuse, Release, Sent, header_text
+from glassloop._proxy.messages import Admit, Caller, Forward, ModelRequest, PassOn, Refuse, Release, Sent
 from glassloop._proxy.redirects import hides_the_reply
 from glassloop._proxy.resends import AwaitedResends, SentRequest
 from glassloop._proxy.response_copy import ResponseCopy
@@ -107,7 +107,7 @@ class ModelCall:
         caller = self._caller
         request: object = self._body
         with suppress(ValueError, RecursionError):
-            body = decompress(header_text(caller.headers, "content-encoding"), self._limit, self._body)
+            body = decompress(caller.site.header("content-encoding"), self._limit, self._body)
             request = jsonio.canonical(jsonio.obj(jsonio.loads(body)) | {"client_metadata": None})
         # Two logins may look like one client, and only the one that has paid for a reply may have it.
         session = caller.site.session

@@ -47,7 +47,8 @@ class AwaitedResends:
         """A resend may arrive before the earlier connection has closed."""
         for task, (sent, call) in list(self._connected.items()):
             is_resent = call.is_worth_keeping and request.is_resend_of(sent) and await call.must_wait()
-            if is_resent and task and task in self._connected and self._connected[task][1] is call:
+            # The call may have gone on while its answer was awaited.
+            if is_resent and task and self._connected.get(task) == (sent, call):
                 task.cancel()
                 await asyncio.wait([task])
                 return

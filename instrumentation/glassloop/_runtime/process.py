@@ -94,8 +94,7 @@ class ProcessRuntime:
 
     @property
     def _closing_seconds(self) -> float:
-        """Closing waits for the server twice, and then for the endpoint."""
-        return 3 * self.settings.export.exit_seconds + _ENCODING_SECONDS
+        return self.settings.export.closing_seconds + _ENCODING_SECONDS
 
     def _flush_briefly(self) -> None:
         if self.exporter.started:

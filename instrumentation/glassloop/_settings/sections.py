@@ -88,6 +88,11 @@ class ExportSettings(Section, frozen=True):
     exit_seconds: Seconds = 0.5
     spool_megabytes: Annotated[float, Meta(gt=0, le=1e6)] = 256.0
 
+    @property
+    def closing_seconds(self) -> float:
+        """Closing waits for the server twice, and then for the endpoint."""
+        return 3 * self.exit_seconds
+
 
 class FleetSettings(Section, frozen=True):
     follow: bool = False
